@@ -1,0 +1,1 @@
+"""The parts of ec2_stub.py."""
