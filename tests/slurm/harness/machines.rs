@@ -1,0 +1,129 @@
+//! Plays the machines: boots a slurmd for an instance once a node points at it, and kills it when the instance ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::ec2::{Ec2, Instance};
+use super::slurm::Slurm;
+use super::{LAB, read, run};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Boot {
+    #[default]
+    Normal,
+    /// No slurmd starts, until the node is told to boot in another way.
+    Never,
+    /// slurmd finds one of the two GPUs.
+    TooFewGpus,
+}
+
+pub struct Machines {
+    state: Arc<Mutex<State>>,
+    thread: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    ways: BTreeMap<String, Boot>,
+    /// By node name.
+    booted: BTreeMap<String, Instance>,
+}
+
+impl Machines {
+    pub(super) fn start(ec2: Ec2) -> Self {
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = Arc::clone(&state);
+        let thread = thread::spawn(move || {
+            loop {
+                shared.lock().unwrap().follow(ec2.instances());
+                thread::sleep(Duration::from_millis(400));
+            }
+        });
+        Self { state, thread }
+    }
+
+    /// How these nodes boot from now on.
+    pub fn boot(&self, hostlist: &str, way: Boot) {
+        let ways = Slurm
+            .nodes(hostlist)
+            .into_iter()
+            .map(|node| (node.name, way));
+        self.state.lock().unwrap().ways.extend(ways);
+    }
+
+    /// The instance on which the node's slurmd runs.
+    pub fn instance_of(&self, node: &str) -> Option<String> {
+        Some(self.state.lock().unwrap().booted.get(node)?.id.clone())
+    }
+
+    /// Sends a signal to every slurmd: SIGSTOP makes them all fall silent, SIGCONT ends that.
+    pub fn signal_all(&self, signal: Signal) {
+        for node in self.state.lock().unwrap().booted.keys() {
+            let group = read(&format!("{LAB}/nodes/{node}/pid"))
+                .trim()
+                .parse()
+                .unwrap();
+            killpg(Pid::from_raw(group), signal).unwrap();
+        }
+    }
+
+    /// Kills the node's slurmd and jobs. The instance goes on running, and boots again in the node's way.
+    pub fn crash(&self, node: &str) {
+        self.state.lock().unwrap().kill(node);
+    }
+
+    #[track_caller]
+    pub(super) fn assert_alive(&self) {
+        assert!(!self.thread.is_finished(), "the machines' thread failed");
+    }
+}
+
+impl State {
+    fn follow(&mut self, mut instances: Vec<Instance>) {
+        instances.retain(|instance| instance.state == "running");
+        let running: BTreeSet<_> = instances.iter().map(|instance| &instance.id).collect();
+        let ended = self
+            .booted
+            .iter()
+            .filter(|(_, instance)| !running.contains(&instance.id));
+        for node in ended.map(|(node, _)| node.clone()).collect::<Vec<_>>() {
+            self.kill(&node);
+        }
+        instances.retain(|instance| !self.booted.values().any(|booted| booted.id == instance.id));
+        if instances.is_empty() {
+            return; // spares a call to Slurm
+        }
+        for node in Slurm.all_nodes() {
+            if let Some(at) = instances
+                .iter()
+                .position(|instance| instance.ip == node.addr)
+            {
+                self.boot(node.name, instances.swap_remove(at));
+            }
+        }
+    }
+
+    fn boot(&mut self, node: String, instance: Instance) {
+        let way = self.ways.get(&node).copied().unwrap_or_default();
+        if way == Boot::Never || self.booted.contains_key(&node) {
+            return;
+        }
+        let gpus = if way == Boot::TooFewGpus {
+            "LAB_GPUS=1"
+        } else {
+            "LAB_GPUS=2"
+        };
+        run("env", &[gpus, "lab-node", "boot", &node, &instance.ip]);
+        self.booted.insert(node, instance);
+    }
+
+    fn kill(&mut self, node: &str) {
+        run("lab-node", &["kill", node]);
+        self.booted.remove(node);
+    }
+}

@@ -1,0 +1,258 @@
+//! A throw-away cluster for each test: Slurm, EC2, the machines in between, and the daemon.
+
+// Each test uses a few of these tools, and which ones changes as tests come and go.
+#![allow(dead_code, unused_imports)]
+
+mod config;
+mod daemon;
+mod ec2;
+mod machines;
+#[macro_use]
+pub mod namespace;
+mod slurm;
+
+use std::fs;
+use std::process::{Command, Output};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+pub use config::{CPU_POOL, GPU_POOL, STATIC_NODES, STATIC_POOL};
+pub use daemon::Daemon;
+pub use machines::Boot;
+
+/// The only folder that Slurm's programs and jobs share with the test.
+pub const LAB: &str = "/run/lab";
+
+/// Far more than anything here takes, because the machine may be busy. Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Lab {
+    pub slurm: slurm::Slurm,
+    pub ec2: ec2::Ec2,
+    pub machines: machines::Machines,
+    pub daemon: daemon::Daemon,
+}
+
+impl Lab {
+    fn new() -> Self {
+        let ec2 = ec2::Ec2::start();
+        Self {
+            slurm: slurm::Slurm,
+            ec2,
+            machines: machines::Machines::start(ec2),
+            daemon: daemon::Daemon::new(),
+        }
+    }
+
+    /// Polls until `probe` has a value. Fails at once if the daemon has died.
+    #[track_caller]
+    pub fn wait_for<T>(&self, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.daemon.assert_alive();
+            self.machines.assert_alive();
+            if let Some(value) = probe() {
+                println!("{:.1} {what}", now());
+                return value;
+            }
+            assert!(Instant::now() < deadline, "timed out waiting until {what}");
+            thread::sleep(Duration::from_millis(400));
+        }
+    }
+
+    #[track_caller]
+    pub fn wait(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        self.wait_for(what, || condition().then_some(()));
+    }
+
+    /// Lets the daemon finish `count` more cycles: the way to show that it does *not* do something.
+    #[track_caller]
+    pub fn wait_cycles(&self, count: usize) {
+        let goal = self.daemon.cycles() + count + 1;
+        self.wait(&format!("{count} cycles have passed"), || {
+            self.daemon.cycles() >= goal
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_event(&self, name: &str) -> serde_json::Value {
+        self.wait_for(&format!("there is a {name} event"), || {
+            self.daemon.events(name).pop()
+        })
+    }
+
+    /// Waits until every node has this base state or flag.
+    #[track_caller]
+    pub fn wait_state(&self, hostlist: &str, state: &str) {
+        self.wait(&format!("{hostlist} is {state}"), || {
+            self.slurm.nodes(hostlist).iter().all(|node| node.is(state))
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_in_service(&self, hostlist: &str) {
+        self.wait(&format!("{hostlist} is in service"), || {
+            self.slurm
+                .nodes(hostlist)
+                .iter()
+                .all(slurm::Node::in_service)
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_job(&self, job: &str, state: &str) {
+        self.wait(&format!("job {job} is {state}"), || {
+            self.slurm.job(job, "JobState") == state
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_terminated(&self, instance: &str) {
+        self.wait(&format!("{instance} is terminated"), || {
+            self.ec2.terminated().iter().any(|id| id == instance)
+        });
+    }
+
+    /// Waits until `node` is in service on another instance than `old`, and returns that one.
+    #[track_caller]
+    pub fn wait_replaced(&self, node: &str, old: &str) -> String {
+        self.wait_for(&format!("{node} is in service on a new instance"), || {
+            let new = self.machines.instance_of(node).filter(|id| id != old)?;
+            self.slurm.node(node).in_service().then_some(new)
+        })
+    }
+
+    /// Acts as another launcher would: powers the nodes up and gives each an instance. Returns their ids.
+    pub fn launch(&self, hostlist: &str) -> Vec<String> {
+        self.launch_aged(hostlist, 0.0)
+    }
+
+    /// Nodes that have been in service for an hour. Returns their instances.
+    pub fn bring_up(&self, hostlist: &str) -> Vec<String> {
+        let instances = self.launch_aged(hostlist, 3600.0);
+        self.wait_in_service(hostlist);
+        instances
+    }
+
+    fn launch_aged(&self, hostlist: &str, age: f64) -> Vec<String> {
+        self.slurm.update(hostlist, &["state=power_up"]);
+        self.wait_state(hostlist, "POWERING_UP");
+        let bind = |node: &slurm::Node| {
+            let instance = self.ec2.add(serde_json::json!({"launched": now() - age}));
+            self.slurm
+                .update(&node.name, &[&format!("nodeaddr={}", instance.ip)]);
+            instance.id
+        };
+        self.slurm.nodes(hostlist).iter().map(bind).collect()
+    }
+
+    /// Starts the daemon and lets it look around. See [`config::write`] for the `parts`.
+    #[track_caller]
+    pub fn start(&self, parts: &[&str]) {
+        self.daemon.configure(parts);
+        self.daemon.spawn(self.daemon.command(&["run"]));
+        self.wait_cycles(1);
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        println!("--- failed at {:.1}", now());
+        for (title, path, lines) in [
+            ("slurmctld", "/run/lab/log/slurmctld.log", 30),
+            ("Slurm's programs", "/run/lab/log/calls", 20),
+            ("hooks", daemon::HOOK_LOG, 20),
+            ("events", config::EVENTS, 60),
+            ("daemon", daemon::LOG, 80),
+        ] {
+            print_tail(title, read(path).lines(), lines);
+        }
+        print_tail("the daemon's changes to Slurm", self.daemon.updates(), 40);
+        let changes = self.ec2.calls("").into_iter().filter(ec2::Call::is_notable);
+        print_tail(
+            "EC2 changes and errors",
+            changes.map(|call| format!("{call:?}")),
+            30,
+        );
+        print_tail(
+            "instances",
+            self.ec2.instances().iter().map(|i| format!("{i:?}")),
+            40,
+        );
+        print_tail("nodes", self.slurm.table().lines(), 40);
+    }
+}
+
+fn print_tail(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>, count: usize) {
+    let lines: Vec<_> = lines.into_iter().collect();
+    println!("--- {title}");
+    for line in &lines[lines.len().saturating_sub(count)..] {
+        println!("{}", line.as_ref());
+    }
+}
+
+/// Seconds since the epoch, as the stub counts time.
+pub fn now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+/// A file's text; nothing if it is not there yet.
+pub fn read(path: &str) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+pub fn write_script(path: &str, body: &str) {
+    // Written by a child, since a script that this process holds open while it forks is "busy".
+    let script =
+        r#"printf '#!/bin/sh\n%s\n' "$2" >"$1.new" && chmod +x "$1.new" && mv "$1.new" "$1""#;
+    run("sh", &["-c", script, "sh", path, body]);
+}
+
+/// Runs a program that must succeed, and returns its output.
+#[track_caller]
+pub fn run(program: &str, args: &[&str]) -> String {
+    let done = Finished::from(Command::new(program).args(args).output().expect(program));
+    assert_eq!(done.code, Some(0), "{program} {args:?}: {done:?}");
+    done.stdout.trim_end().to_owned()
+}
+
+/// What a command left behind.
+#[derive(Debug)]
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    /// Checks the exit status, and that stdout or stderr has each of the words.
+    #[track_caller]
+    pub fn expect(self, code: i32, words: &[&str]) -> Self {
+        assert_eq!(self.code, Some(code), "{self:#?}");
+        for word in words {
+            assert!(
+                self.stdout.contains(word) || self.stderr.contains(word),
+                "no {word:?} in {self:#?}"
+            );
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:#?}"))
+    }
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The built binary against real slurmctld and slurmd, and the real SDK against the EC2 stub.
+//! docs/testing.md says how to run these tests and how to add one.
+
+#[macro_use]
+mod harness;
+
+mod smoke;
