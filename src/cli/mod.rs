@@ -1,0 +1,48 @@
+//! The commands, one a file.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+/// Keeps the GPU nodes of a Slurm cluster on EC2 in service.
+#[derive(Parser)]
+#[command(name = "nodewarden", version)]
+struct Cli {
+    /// The config file [default: /etc/nodewarden/nodewarden.toml]
+    #[arg(long, global = true, value_name = "FILE", env = "NODEWARDEN_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+/// How a command that could be carried out ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Answer {
+    Yes,
+    No,
+}
+
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::from(1),
+        Err(error) => {
+            eprintln!("nodewarden: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
+    match cli.command {}
+}

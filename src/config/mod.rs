@@ -1,0 +1,270 @@
+//! The settings, resolved and valid. Doc comments name each field's TOML key where it differs.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use chrono::TimeDelta;
+use regex_lite::{Regex, RegexBuilder};
+
+use crate::model::{
+    launch::LaunchSpec,
+    names::{NodeName, PoolName},
+};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub cluster: Cluster,
+    pub slurm: SlurmSettings,
+    pub log: Log,
+    /// `timeouts.poll`
+    pub poll: TimeDelta,
+    pub timeouts: Timeouts,
+    pub safety: Safety,
+    pub reasons: Reasons,
+    pub history: History,
+    /// `[[pool]]`. No node is in two.
+    pub pools: Vec<Pool>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cluster: Cluster::default(),
+            slurm: SlurmSettings::default(),
+            log: Log::default(),
+            poll: TimeDelta::seconds(5),
+            timeouts: Timeouts::default(),
+            safety: Safety::default(),
+            reasons: Reasons::default(),
+            history: History::default(),
+            pools: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn pool(&self, name: &PoolName) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == *name)
+    }
+
+    /// Every managed node with its pool.
+    pub fn members(&self) -> impl Iterator<Item = (&NodeName, &Pool)> {
+        self.pools.iter().flat_map(|pool| pool.nodes.iter().map(move |node| (node, pool)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub name: String,
+    /// From the SDK's environment if absent.
+    pub region: Option<String>,
+    pub state_dir: PathBuf,
+    pub tags: BTreeMap<String, String>,
+    pub max_gpus: Option<u32>,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            name: "hpc".into(),
+            region: None,
+            state_dir: "/var/lib/nodewarden".into(),
+            tags: BTreeMap::new(),
+            max_gpus: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SlurmSettings {
+    pub bin_dir: Option<PathBuf>,
+    /// For one command.
+    pub timeout: TimeDelta,
+    pub sudo: bool,
+}
+
+impl Default for SlurmSettings {
+    fn default() -> Self {
+        Self { bin_dir: None, timeout: TimeDelta::seconds(30), sudo: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Log {
+    pub events: PathBuf,
+    pub format: LogFormat,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { events: "/var/log/nodewarden/events.jsonl".into(), format: LogFormat::Auto }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    /// journald's fields under systemd, else text.
+    Auto,
+    Text,
+    Json,
+}
+
+/// A pool can override each, under `[pool.timeouts]`.
+#[derive(Clone, Debug)]
+pub struct Timeouts {
+    pub missing_instance: TimeDelta,
+    pub replacement: TimeDelta,
+    pub orphan: TimeDelta,
+    pub ec2_impaired: TimeDelta,
+    pub reboot: TimeDelta,
+    pub drain_hold: TimeDelta,
+    /// How long a job may stay on a node after a fault that is fatal to it. Absent for `"never"`.
+    pub fatal_grace: Option<TimeDelta>,
+    /// A fault that returns within this time of a reboot gets a new instance.
+    pub fault_window: TimeDelta,
+    /// How long a pool rests after a capacity or quota error.
+    pub capacity_rest: TimeDelta,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            missing_instance: TimeDelta::minutes(3),
+            replacement: TimeDelta::minutes(30),
+            orphan: TimeDelta::minutes(5),
+            ec2_impaired: TimeDelta::minutes(3),
+            reboot: TimeDelta::minutes(20),
+            drain_hold: TimeDelta::hours(4),
+            fatal_grace: Some(TimeDelta::minutes(15)),
+            fault_window: TimeDelta::days(3),
+            capacity_rest: TimeDelta::minutes(5),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Safety {
+    /// The breaker opens above this share of suspect nodes…
+    pub breaker_percent: u32,
+    /// …if they are at least this many.
+    pub breaker_minimum: u32,
+    pub canary_after: TimeDelta,
+    /// When doubtful orphans start to be released, one every `canary_after`.
+    pub slow_release_after: TimeDelta,
+    /// Bootstrap failures in a row that protect a pool; 0 for never.
+    pub protect_after: u32,
+    /// How often a protected pool tries one launch.
+    pub protected_retry: TimeDelta,
+}
+
+impl Default for Safety {
+    fn default() -> Self {
+        Self {
+            breaker_percent: 20,
+            breaker_minimum: 3,
+            canary_after: TimeDelta::minutes(10),
+            slow_release_after: TimeDelta::hours(4),
+            protect_after: 10,
+            protected_retry: TimeDelta::minutes(30),
+        }
+    }
+}
+
+/// Reasons that ask for repair: regular expressions that ignore case. A key in the file replaces its default list.
+#[derive(Clone, Debug)]
+pub struct Reasons {
+    /// Besides our own checker's.
+    pub gpu: Vec<Regex>,
+    pub replace: Vec<Regex>,
+    pub reboot: Vec<Regex>,
+}
+
+impl Reasons {
+    pub fn pattern(text: &str) -> Result<Regex, regex_lite::Error> {
+        RegexBuilder::new(text).case_insensitive(true).build()
+    }
+}
+
+impl Default for Reasons {
+    fn default() -> Self {
+        let patterns =
+            |texts: &[&str]| texts.iter().map(|text| Self::pattern(text).expect("a valid default")).collect();
+        Self {
+            gpu: Vec::new(),
+            replace: patterns(&[
+                "^(Prolog|Epilog|Prolog/Epilog) (error|failure)",
+                "^(Kill task failed|Duplicate jobid|batch job complete failure|Job env setup error)",
+                r"^(Low (RealMemory|CPUs|TmpDisk|socket\*core\*thread count)|gres/\S+ count )",
+                "^NHC:",
+                "^Action:Replace",
+            ]),
+            reboot: patterns(&["^Action:Reboot"]),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub retention: TimeDelta,
+    pub max_events: u32,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { retention: TimeDelta::days(90), max_events: 1_000_000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolKind {
+    Static,
+    Dynamic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RepairMode {
+    Auto,
+    Ask,
+    Off,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: PoolName,
+    pub nodes: Vec<NodeName>,
+    pub kind: PoolKind,
+    /// `launch_template`, `launch_template_version`, `instance_types`, `subnets`, `spot`, `allocation_strategy`,
+    /// `max_price` and `capacity_reservation`. Absent in a dynamic pool that another launcher serves.
+    pub launch: Option<LaunchSpec>,
+    pub repair: RepairMode,
+    pub budget_percent: u32,
+    pub max_gpus: Option<u32>,
+    /// How long before its Capacity Block ends to warn.
+    pub block_warnings: Vec<TimeDelta>,
+    pub timeouts: Timeouts,
+    /// Why the pool must be emptied at once. No key sets it; an adapter does.
+    pub stopped: Option<String>,
+}
+
+impl Pool {
+    pub fn new(name: PoolName, nodes: Vec<NodeName>, kind: PoolKind) -> Self {
+        Self {
+            name,
+            nodes,
+            kind,
+            launch: None,
+            repair: RepairMode::Auto,
+            budget_percent: 10,
+            max_gpus: None,
+            block_warnings: vec![TimeDelta::hours(24), TimeDelta::hours(4), TimeDelta::hours(1)],
+            timeouts: Timeouts::default(),
+            stopped: None,
+        }
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.kind == PoolKind::Static
+    }
+}

@@ -1,0 +1,34 @@
+//! What an agent publishes about itself in its node's `Extra` or `Comment`, beside any text of the site's own.
+
+use std::fmt;
+
+use super::time::Time;
+
+pub const NOTE_START: &str = "nodewarden[";
+
+/// `nodewarden[v=0.1.0 at=1798218957 gpus=GPU-…,GPU-…]`. Fields may be added, never changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentNote {
+    pub version: String,
+    /// When it was written. A note outlives its instance, so an older one is not this launch's.
+    pub at: Time,
+    pub gpus: Vec<String>,
+}
+
+impl AgentNote {
+    pub fn find(text: &str) -> Option<Self> {
+        let (body, _) = text.split_once(NOTE_START)?.1.split_once(']')?;
+        let field = |key: &str| body.split(' ').find_map(|field| field.strip_prefix(key));
+        Some(Self {
+            version: field("v=")?.to_owned(),
+            at: Time::from_timestamp(field("at=")?.parse().ok()?, 0)?,
+            gpus: field("gpus=").unwrap_or_default().split_terminator(',').map(str::to_owned).collect(),
+        })
+    }
+}
+
+impl fmt::Display for AgentNote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{NOTE_START}v={} at={} gpus={}]", self.version, self.at.timestamp(), self.gpus.join(","))
+    }
+}

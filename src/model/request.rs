@@ -1,0 +1,49 @@
+//! What other commands ask of the daemon. A request waits in the store until the daemon takes it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{names::NodeName, time::Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub enum Request {
+    /// Each of `jobs` gets all of its instances or none. Its nodes are in `nodes` too.
+    Resume {
+        nodes: Vec<NodeName>,
+        jobs: Vec<JobNodes>,
+    },
+    Suspend {
+        nodes: Vec<NodeName>,
+    },
+    /// `until` is on the wall clock.
+    Hold {
+        nodes: Vec<NodeName>,
+        until: Time,
+        who: String,
+        reason: String,
+    },
+    Release {
+        nodes: Vec<NodeName>,
+        who: String,
+    },
+    /// With `force`, running jobs are ended rather than waited for.
+    Repair {
+        nodes: Vec<NodeName>,
+        who: String,
+        reason: String,
+        force: bool,
+    },
+    FleetStop {
+        who: String,
+        force: bool,
+    },
+    FleetStart {
+        who: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobNodes {
+    pub id: u64,
+    pub nodes: Vec<NodeName>,
+}

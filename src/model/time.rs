@@ -1,0 +1,50 @@
+//! Time as the policy sees it.
+
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+
+pub type Time = DateTime<Utc>;
+
+/// One reading of both clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// Starts at the wall clock but never steps. Every time in `Memory` is on this clock.
+    pub steady: Time,
+    pub wall: Time,
+}
+
+impl Now {
+    pub fn at(time: Time) -> Self {
+        Self { steady: time, wall: time }
+    }
+
+    /// Time since one of our own marks.
+    pub fn since(self, mark: Time) -> TimeDelta {
+        self.steady - mark
+    }
+
+    /// Age of a stamp from Slurm or EC2. If our clocks disagree the younger age wins, so a step ends no wait.
+    pub fn age(self, stamp: Time) -> TimeDelta {
+        (self.steady.min(self.wall) - stamp).max(TimeDelta::zero())
+    }
+
+    /// A stamp from Slurm or EC2 as one of our own marks.
+    pub fn mark(self, stamp: Time) -> Time {
+        self.steady - self.age(stamp)
+    }
+
+    /// One of our own marks as people should see it.
+    pub fn on_the_wall(self, mark: Time) -> Time {
+        mark + (self.wall - self.steady)
+    }
+}
+
+/// `1h 5m`, to the second.
+pub fn human(span: TimeDelta) -> String {
+    let seconds = span.num_seconds().max(0).unsigned_abs();
+    humantime::format_duration(std::time::Duration::from_secs(seconds)).to_string()
+}
+
+/// `2026-01-05T10:00:00Z`.
+pub fn stamp(time: Time) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}

@@ -1,0 +1,60 @@
+//! What we conclude about a node. `plan` prints it, and the store keeps the latest for other commands.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    names::{InstanceId, NodeName, PoolName},
+    node::State,
+    time::Time,
+};
+
+/// Ordered from most to least in need of attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Unhealthy,
+    Held,
+    Waiting,
+    Healthy,
+    Unmanaged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BootFailure {
+    MissingInstance,
+    ResumeTimeout,
+    GpuHealthCheck,
+    InvalidRegistration,
+    Ec2HealthCheck,
+    ReplacementTimeout,
+}
+
+/// The name that an enum's variant has in JSON.
+pub fn label(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub node: NodeName,
+    pub pool: Option<PoolName>,
+    pub instance_id: Option<InstanceId>,
+    pub verdict: Verdict,
+    pub bootstrap_failure: Option<BootFailure>,
+    pub why: Cow<'static, str>,
+    /// Slurm's, absent if its record could not be read.
+    pub state: Option<State>,
+    /// Slurm's, while the node is DOWN or drained.
+    pub reason: Option<Arc<str>>,
+    /// The config key that decided.
+    pub rule: Option<Cow<'static, str>>,
+    /// What comes next, or what stands in the way.
+    pub next: Option<Cow<'static, str>>,
+    /// The deadline of the present wait.
+    pub next_at: Option<Time>,
+    /// Nothing will change until a person acts.
+    pub needs_person: bool,
+}
