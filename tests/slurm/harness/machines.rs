@@ -30,6 +30,9 @@ pub struct Machines {
 #[derive(Default)]
 struct State {
     ways: BTreeMap<String, Boot>,
+    next_way: BTreeMap<String, Boot>,
+    /// The ways that `next_way` gave to instances.
+    instance_ways: BTreeMap<String, Boot>,
     /// By node name.
     booted: BTreeMap<String, Instance>,
 }
@@ -56,20 +59,27 @@ impl Machines {
         self.state.lock().unwrap().ways.extend(ways);
     }
 
+    /// How the node's next instance boots; those after it boot as before.
+    pub fn boot_once(&self, node: &str, way: Boot) {
+        self.state
+            .lock()
+            .unwrap()
+            .next_way
+            .insert(node.to_owned(), way);
+    }
+
     /// The instance on which the node's slurmd runs.
     pub fn instance_of(&self, node: &str) -> Option<String> {
         Some(self.state.lock().unwrap().booted.get(node)?.id.clone())
     }
 
-    /// Sends a signal to every slurmd: SIGSTOP makes them all fall silent, SIGCONT ends that.
-    pub fn signal_all(&self, signal: Signal) {
-        for node in self.state.lock().unwrap().booted.keys() {
-            let group = read(&format!("{LAB}/nodes/{node}/pid"))
-                .trim()
-                .parse()
-                .unwrap();
-            killpg(Pid::from_raw(group), signal).unwrap();
-        }
+    /// Freezes the nodes' slurmd, as a network fault or a hung kernel would silence it.
+    pub fn hang(&self, hostlist: &str) {
+        signal(hostlist, Signal::SIGSTOP);
+    }
+
+    pub fn wake(&self, hostlist: &str) {
+        signal(hostlist, Signal::SIGCONT);
     }
 
     /// Kills the node's slurmd and jobs. The instance goes on running, and boots again in the node's way.
@@ -80,6 +90,13 @@ impl Machines {
     #[track_caller]
     pub(super) fn assert_alive(&self) {
         assert!(!self.thread.is_finished(), "the machines' thread failed");
+    }
+}
+
+fn signal(hostlist: &str, signal: Signal) {
+    for node in Slurm.nodes(hostlist) {
+        let group = read(&format!("{LAB}/nodes/{}/pid", node.name));
+        killpg(Pid::from_raw(group.trim().parse().unwrap()), signal).unwrap();
     }
 }
 
@@ -109,7 +126,14 @@ impl State {
     }
 
     fn boot(&mut self, node: String, instance: Instance) {
-        let way = self.ways.get(&node).copied().unwrap_or_default();
+        if let Some(way) = self.next_way.remove(&node) {
+            self.instance_ways.insert(instance.id.clone(), way);
+        }
+        let way = self
+            .instance_ways
+            .get(&instance.id)
+            .or(self.ways.get(&node));
+        let way = way.copied().unwrap_or_default();
         if way == Boot::Never || self.booted.contains_key(&node) {
             return;
         }

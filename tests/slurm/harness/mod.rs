@@ -3,6 +3,7 @@
 // Each test uses a few of these tools, and which ones changes as tests come and go.
 #![allow(dead_code, unused_imports)]
 
+mod checks;
 mod config;
 mod daemon;
 mod ec2;
@@ -100,6 +101,23 @@ impl Lab {
     }
 
     #[track_caller]
+    pub fn wait_at_rest(&self, hostlist: &str) {
+        self.wait(
+            &format!("{hostlist} is powered down and can be scheduled"),
+            || self.slurm.nodes(hostlist).iter().all(slurm::Node::at_rest),
+        );
+    }
+
+    /// Waits for one line of the daemon's log that has all of the words.
+    #[track_caller]
+    pub fn wait_log(&self, words: &[&str]) {
+        let has_all = |line: &str| words.iter().all(|word| line.contains(word));
+        self.wait(&format!("the log says {words:?}"), || {
+            self.daemon.log().lines().any(has_all)
+        });
+    }
+
+    #[track_caller]
     pub fn wait_job(&self, job: &str, state: &str) {
         self.wait(&format!("job {job} is {state}"), || {
             self.slurm.job(job, "JobState") == state
@@ -149,9 +167,35 @@ impl Lab {
     /// Starts the daemon and lets it look around. See [`config::write`] for the `parts`.
     #[track_caller]
     pub fn start(&self, parts: &[&str]) {
+        self.start_with_env(parts, &[]);
+    }
+
+    #[track_caller]
+    pub fn start_with_env(&self, parts: &[&str], env: &[(&str, &str)]) {
         self.daemon.configure(parts);
-        self.daemon.spawn(self.daemon.command(&["run"]));
+        let mut command = self.daemon.command(&["run"]);
+        command.envs(env.iter().copied());
+        self.daemon.spawn(command);
         self.wait_cycles(1);
+    }
+
+    /// Starts a job on the node, which runs until [`Self::finish_job`].
+    #[track_caller]
+    pub fn start_job(&self, node: &str) -> String {
+        let work = format!("until [ -e {LAB}/finish-$SLURM_JOB_ID ]; do sleep 0.5; done");
+        let job = self
+            .slurm
+            .submit(&format!("-p {} -w {node}", partition_of(node)), &work);
+        self.wait_job(&job, "RUNNING");
+        job
+    }
+
+    /// Lets the job end, and checks that nothing had interrupted it.
+    #[track_caller]
+    pub fn finish_job(&self, job: &str) {
+        fs::write(format!("{LAB}/finish-{job}"), "").unwrap();
+        assert_eq!(self.slurm.job(job, "Restarts"), "0");
+        self.wait_job(job, "COMPLETED");
     }
 }
 
@@ -184,6 +228,11 @@ impl Drop for Lab {
         );
         print_tail("nodes", self.slurm.table().lines(), 40);
     }
+}
+
+/// The lab's nodes are named after their partitions.
+fn partition_of(node: &str) -> &str {
+    node.split('-').next().unwrap()
 }
 
 fn print_tail(title: &str, lines: impl IntoIterator<Item = impl AsRef<str>>, count: usize) {
