@@ -1,5 +1,8 @@
 //! The commands, one a file.
 
+mod check_config;
+mod output;
+
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand, ValueEnum};
@@ -16,7 +19,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Validate the config file, and show what it means
+    CheckConfig(check_config::Args),
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -44,5 +50,8 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
-    match cli.command {}
+    let path = cli.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH.as_ref());
+    match cli.command {
+        Command::CheckConfig(args) => check_config::run(path, &args),
+    }
 }

@@ -1,11 +1,22 @@
 //! The settings, resolved and valid. Doc comments name each field's TOML key where it differs.
 
-use std::{collections::BTreeMap, path::PathBuf};
+mod load;
+mod pools;
+pub mod reader;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use chrono::TimeDelta;
 use regex_lite::{Regex, RegexBuilder};
 
+pub use self::load::{DEFAULT_PATH, load};
+#[allow(unused_imports)]
+pub use self::value::duration;
 use crate::model::{
+    event::Kind,
     launch::LaunchSpec,
     names::{NodeName, PoolName},
 };
@@ -21,6 +32,10 @@ pub struct Config {
     pub safety: Safety,
     pub reasons: Reasons,
     pub history: History,
+    /// `metrics.address` and `metrics.port`. Absent without a `[metrics]` table.
+    pub metrics: Option<SocketAddr>,
+    /// `[[hook]]`
+    pub hooks: Vec<Hook>,
     /// `[[pool]]`. No node is in two.
     pub pools: Vec<Pool>,
 }
@@ -36,6 +51,8 @@ impl Default for Config {
             safety: Safety::default(),
             reasons: Reasons::default(),
             history: History::default(),
+            metrics: None,
+            hooks: Vec::new(),
             pools: Vec::new(),
         }
     }
@@ -100,7 +117,7 @@ impl Default for Log {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LogFormat {
     /// journald's fields under systemd, else text.
@@ -144,7 +161,7 @@ impl Default for Timeouts {
 
 #[derive(Clone, Debug)]
 pub struct Safety {
-    /// The breaker opens above this share of suspect nodes…
+    /// `breaker`. It opens above this share of suspect nodes…
     pub breaker_percent: u32,
     /// …if they are at least this many.
     pub breaker_minimum: u32,
@@ -215,6 +232,22 @@ impl Default for History {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub on: Vec<Trigger>,
+    /// The program's whole path, then its arguments.
+    pub command: Vec<String>,
+    pub timeout: TimeDelta,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    BeforeTerminate,
+    #[serde(untagged)]
+    Event(Kind),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PoolKind {
@@ -239,6 +272,7 @@ pub struct Pool {
     /// `max_price` and `capacity_reservation`. Absent in a dynamic pool that another launcher serves.
     pub launch: Option<LaunchSpec>,
     pub repair: RepairMode,
+    /// `budget`
     pub budget_percent: u32,
     pub max_gpus: Option<u32>,
     /// How long before its Capacity Block ends to warn.
