@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod model;
+mod slurm;
 
 fn main() -> std::process::ExitCode {
     cli::main()

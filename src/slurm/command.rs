@@ -1,0 +1,117 @@
+//! Runs one of Slurm's commands: no shell, a clean environment, a deadline and a bound on its output.
+
+use std::{
+    env, io,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{Child, Command},
+};
+
+use crate::{
+    config::SlurmSettings,
+    model::{ports::SlurmError, text::printable, time::human},
+};
+
+/// 100,000 nodes take about 80 MiB.
+pub const MAX_OUTPUT: u64 = 256 << 20;
+
+/// Anything else could redirect or filter a command, as `SLURM_CLUSTERS` and `SQUEUE_USERS` do.
+const PASSED_ON: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "TZ", "SLURM_CONF", "SLURM_CONF_SERVER"];
+
+/// Slurm gives the programs that it starts no `PATH`.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Slurm's words, in lower case, for a request that got no verdict from a controller.
+const NO_ANSWER: [&str; 9] = [
+    "unable to contact slurm controller",
+    "socket timed out",
+    "zero bytes were transmitted",
+    "connection re",
+    "communication ",
+    "message send failure",
+    "message receive failure",
+    "standby mode",
+    "protocol authentication error",
+];
+
+pub struct Reply {
+    command: String,
+    status: ExitStatus,
+    pub stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
+impl Reply {
+    /// The output of a command that succeeded.
+    pub fn checked(self) -> Result<Vec<u8>, SlurmError> {
+        if self.status.success() {
+            return Ok(self.stdout);
+        }
+        let said = String::from_utf8_lossy(if self.stderr.is_empty() { &self.stdout } else { &self.stderr });
+        let message = match said.trim() {
+            "" => format!("{} failed with {}", self.command, self.status),
+            said => format!("{} failed: {}", self.command, printable(&said.replace('\n', "; "), 400)),
+        };
+        let said = said.to_ascii_lowercase();
+        let answered = self.status.code().is_some() && !NO_ANSWER.iter().any(|words| said.contains(words));
+        Err(if answered { SlurmError::Refused(message) } else { SlurmError::Unreachable(message) })
+    }
+}
+
+/// Runs `program` to its end, whatever its exit status.
+pub async fn run(settings: &SlurmSettings, program: &str, args: &[&str]) -> Result<Reply, SlurmError> {
+    let verb = args.iter().find(|arg| !arg.starts_with('-'));
+    let command = verb.map_or(program.to_owned(), |verb| format!("{program} {verb}"));
+    let mut prepared = prepare(settings, program);
+    let mut child = prepared.args(args).spawn().map_err(|error| {
+        let path = prepared.as_std().get_program().display();
+        SlurmError::Unreachable(format!("cannot run {path}: {error}; check slurm.bin_dir in the config"))
+    })?;
+    let limit = settings.timeout.to_std().unwrap_or_default();
+    let problem = match tokio::time::timeout(limit, collect(&mut child)).await {
+        Ok(Ok((stdout, stderr, status))) => return Ok(Reply { command, status, stdout, stderr }),
+        Ok(Err(error)) => format!("cannot read the output of {command}: {error}"),
+        Err(_) => format!("{command} gave no answer in {} (slurm.timeout)", human(settings.timeout)),
+    };
+    // The whole group, since a site's `scontrol` may be a wrapper script.
+    if let Some(pid) = child.id().and_then(|pid| i32::try_from(pid).ok()) {
+        let _ = killpg(Pid::from_raw(pid), Signal::SIGKILL);
+    }
+    Err(SlurmError::Unreachable(problem))
+}
+
+fn prepare(settings: &SlurmSettings, program: &str) -> Command {
+    let path = settings.bin_dir.as_ref().map_or_else(|| PathBuf::from(program), |dir| dir.join(program));
+    // ParallelCluster's sudoers file allows only these two.
+    let sudo = settings.sudo && matches!(program, "scontrol" | "sinfo");
+    let mut command = Command::new(if sudo { "sudo".as_ref() } else { path.as_os_str() });
+    if sudo {
+        command.arg("-n").arg(&path);
+    }
+    command.env_clear().env("PATH", DEFAULT_PATH).env("SLURM_TIME_FORMAT", "%s");
+    command.envs(PASSED_ON.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
+    command
+}
+
+async fn collect(child: &mut Child) -> io::Result<(Vec<u8>, Vec<u8>, ExitStatus)> {
+    let (stdout, stderr) = tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
+    Ok((stdout, stderr, child.wait().await?))
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pipe.ok_or(io::ErrorKind::BrokenPipe)?.take(MAX_OUTPUT + 1).read_to_end(&mut bytes).await?;
+    if bytes.len() as u64 > MAX_OUTPUT {
+        return Err(io::Error::other(format!("it is past the limit of {} MiB", MAX_OUTPUT >> 20)));
+    }
+    Ok(bytes)
+}
