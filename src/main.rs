@@ -2,6 +2,7 @@
 
 mod cli;
 mod config;
+mod ec2;
 mod model;
 mod slurm;
 

@@ -1,0 +1,143 @@
+//! Places an order, with RunInstances where a launch template is all that it needs.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use aws_sdk_ec2::{
+    config::{self, retry::RetryConfig},
+    types::{
+        CapacityReservationSpecification, CapacityReservationTarget, InstanceMarketOptionsRequest,
+        LaunchTemplateSpecification, MarketType, ResourceType, Tag, TagSpecification,
+    },
+};
+use tokio::time::Instant;
+
+use super::{
+    Aws,
+    error::{failed, garbled},
+    filter, fleet, list,
+};
+use crate::model::{
+    launch::{Ec2Error, LaunchSpec, Launched, Order},
+    ports::Ec2,
+};
+
+/// EC2's limit on launch calls: 5 at once, then 2 a second.
+const BURST: u32 = 5;
+const REFILL: Duration = Duration::from_millis(500);
+
+/// The time at which EC2's bucket of calls will be full again.
+#[derive(Default)]
+pub struct Pace(Mutex<Option<Instant>>);
+
+impl Pace {
+    /// Takes the next turn, and says how long it is until then.
+    pub fn take(&self, now: Instant) -> Duration {
+        let mut full_at = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = full_at.unwrap_or(now).max(now) + REFILL;
+        *full_at = Some(next);
+        (next - now).saturating_sub(REFILL * BURST)
+    }
+}
+
+/// What a launch call gave: instances, and why there are not more.
+pub struct Reply {
+    pub instances: Vec<Launched>,
+    pub shortfall: Option<Ec2Error>,
+}
+
+pub async fn launch(aws: &Aws, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
+    tokio::time::sleep(aws.pace.take(Instant::now())).await;
+    let spec = &order.spec;
+    let needs_fleet = spec.spot || !spec.instance_types.is_empty() || !spec.subnets.is_empty();
+    let reply = if needs_fleet { fleet::create(aws, order).await } else { run_instances(aws, order).await };
+    let Reply { mut instances, shortfall } = match reply {
+        Err(error) if error.code == "IdempotentInstanceTerminated" => by_token(aws, order, error).await?,
+        reply => reply?,
+    };
+    instances.sort_by(|a, b| a.id.cmp(&b.id));
+    if instances.len() >= least(order) {
+        return Ok(instances);
+    }
+    give_back(aws, &instances).await?;
+    let short = format!("EC2 launched {} of {} instances and gave no cause", instances.len(), order.nodes.len());
+    Err(shortfall.unwrap_or_else(|| Ec2Error::new("UnfulfillableCapacity", short)))
+}
+
+/// The fewest instances that are of use.
+pub fn least(order: &Order) -> usize {
+    if order.all_or_nothing { order.nodes.len().max(1) } else { 1 }
+}
+
+pub fn count(instances: usize) -> i32 {
+    i32::try_from(instances).unwrap_or(i32::MAX)
+}
+
+/// The SDK would send a capacity error, which is HTTP 500, three times, and so use up the account's launch calls.
+pub fn no_retries() -> config::Builder {
+    config::Builder::new().retry_config(RetryConfig::disabled())
+}
+
+pub fn tags(order: &Order) -> TagSpecification {
+    let tags = order.tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+    TagSpecification::builder().resource_type(ResourceType::Instance).set_tags(Some(tags.collect())).build()
+}
+
+/// The template's id or its name, and its version.
+pub fn template(spec: &LaunchSpec) -> (Option<String>, Option<String>, &str) {
+    let is_id = spec.template.strip_prefix("lt-").is_some_and(|rest| rest.bytes().all(|b| b.is_ascii_hexdigit()));
+    let given = Some(spec.template.clone());
+    let version = spec.version.as_deref().unwrap_or("$Default");
+    if is_id { (given, None, version) } else { (None, given, version) }
+}
+
+async fn run_instances(aws: &Aws, order: &Order) -> Result<Reply, Ec2Error> {
+    let (id, name, version) = template(&order.spec);
+    let template = LaunchTemplateSpecification::builder().set_launch_template_id(id).set_launch_template_name(name);
+    let reservation = order.spec.reservation.as_ref().map(|id| {
+        let target = CapacityReservationTarget::builder().capacity_reservation_id(id).build();
+        CapacityReservationSpecification::builder().capacity_reservation_target(target).build()
+    });
+    let block = InstanceMarketOptionsRequest::builder().market_type(MarketType::CapacityBlock).build();
+    let call = (aws.client.run_instances())
+        .client_token(&order.token)
+        .launch_template(template.version(version).build())
+        .min_count(count(least(order)))
+        .max_count(count(order.nodes.len()))
+        .tag_specifications(tags(order))
+        .set_capacity_reservation_specification(reservation)
+        .set_instance_market_options(order.capacity_block.then_some(block));
+    let reply = call.customize().config_override(no_retries()).send().await.map_err(failed("RunInstances"))?;
+    let instances = reply.instances().iter().filter_map(|record| {
+        let (id, address) = (record.instance_id()?.parse().ok()?, list::addresses(record).first().copied());
+        Some(Launched { id, address, image: record.image_id().map(Into::into) })
+    });
+    Ok(Reply { instances: instances.collect(), shortfall: Some(garbled("RunInstances", "it lists too few instances")) })
+}
+
+/// EC2 will not repeat its reply once one of an order's instances has ended, though the others may run.
+async fn by_token(aws: &Aws, order: &Order, refusal: Ec2Error) -> Result<Reply, Ec2Error> {
+    let found = list::describe(aws, vec![vec![filter("client-token", &[&order.token])]]).await.map_err(unsettled)?;
+    let instances = found.into_iter().map(|instance| Launched {
+        address: instance.addresses.first().copied(),
+        id: instance.id,
+        image: instance.image,
+    });
+    Ok(Reply { instances: instances.collect(), shortfall: Some(refusal) })
+}
+
+/// Terminates the part of an all-or-nothing order that did launch.
+async fn give_back(aws: &Aws, instances: &[Launched]) -> Result<(), Ec2Error> {
+    let ids: Vec<_> = instances.iter().map(|instance| instance.id.clone()).collect();
+    for batch in ids.chunks(1000) {
+        aws.terminate(batch).await.map_err(unsettled)?;
+    }
+    Ok(())
+}
+
+/// Instances of the order may be running, so it has to be repeated with the same token.
+fn unsettled(cause: Ec2Error) -> Ec2Error {
+    Ec2Error::new(Ec2Error::NO_REPLY, format!("cannot account for the instances of a launch: {cause}"))
+}

@@ -1,0 +1,166 @@
+//! Real EC2, through the AWS SDK.
+
+mod error;
+mod fleet;
+mod launch;
+mod list;
+mod pages;
+pub mod saved;
+mod status;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use aws_config::{BehaviorVersion, Region, SdkConfig, timeout::TimeoutConfig};
+use aws_sdk_ec2::{
+    Client,
+    primitives::DateTime,
+    types::{CapacityReservation, CapacityReservationType, Filter},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use self::error::failed;
+use crate::{
+    config::Config,
+    model::{
+        instance::{Instance, Reservation, Trouble},
+        launch::{Ec2Error, ErrorClass, Launched, Order},
+        names::InstanceId,
+        ports::{Ec2, Query},
+        time::Time,
+    },
+};
+
+/// The SDK would wait 15 minutes for a reply.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+const CONSOLE_TAIL: usize = 4096;
+
+/// Clones share their connections and their pace.
+#[derive(Clone)]
+pub struct Aws {
+    client: Client,
+    tags: Arc<BTreeMap<String, String>>,
+    pace: Arc<launch::Pace>,
+    account: Arc<status::Account>,
+}
+
+/// Region, endpoint and credentials for any AWS client. Credentials are first looked for on the first call.
+pub async fn sdk_config(region: Option<&str>) -> Result<SdkConfig, Ec2Error> {
+    let timeouts = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).operation_timeout(CALL_TIMEOUT);
+    let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14()).timeout_config(timeouts.build());
+    if let Some(region) = region {
+        loader = loader.region(Region::new(region.to_owned()));
+    }
+    let sdk = loader.load().await;
+    match sdk.region() {
+        Some(_) => Ok(sdk),
+        None => Err(Ec2Error::new("NoRegion", "set cluster.region in the config, or AWS_REGION")),
+    }
+}
+
+impl Aws {
+    /// Makes no EC2 call.
+    pub async fn connect(config: &Config) -> Result<Self, Ec2Error> {
+        Ok(Self::new(&sdk_config(config.cluster.region.as_deref()).await?, config.cluster.tags.clone()))
+    }
+
+    pub fn new(sdk: &SdkConfig, tags: BTreeMap<String, String>) -> Self {
+        Self { client: Client::new(sdk), tags: Arc::new(tags), pace: Arc::default(), account: Arc::default() }
+    }
+
+    /// The end of what the instance wrote to its console, if EC2 has any yet. It is not safe to print as it is.
+    pub async fn console_tail(&self, id: &InstanceId) -> Result<Option<String>, Ec2Error> {
+        let call = self.client.get_console_output().instance_id(id.as_str());
+        let reply = match call.clone().latest(true).send().await.map_err(failed("GetConsoleOutput")) {
+            // Only Nitro instances have the latest output.
+            Err(error) if error.code == "UnsupportedOperation" => call.send().await.map_err(failed("GetConsoleOutput")),
+            reply => reply,
+        }?;
+        let encoded: String = reply.output().unwrap_or_default().split_whitespace().collect();
+        let bytes = BASE64_STANDARD.decode(encoded).map_err(|error| error::garbled("GetConsoleOutput", error))?;
+        let tail = bytes[bytes.len().saturating_sub(CONSOLE_TAIL)..].trim_ascii();
+        Ok((!tail.is_empty()).then(|| String::from_utf8_lossy(tail).into_owned()))
+    }
+
+    async fn describe_reservations(&self, ids: &[String]) -> Result<Vec<Reservation>, Ec2Error> {
+        let call = self.client.describe_capacity_reservations().set_capacity_reservation_ids(Some(ids.to_vec()));
+        let mut found = Vec::new();
+        pages::read("DescribeCapacityReservations", async |token| {
+            let sent = call.clone().set_next_token(token).send().await;
+            let page = sent.map_err(failed("DescribeCapacityReservations"))?;
+            found.extend(page.capacity_reservations().iter().filter_map(reservation));
+            Ok(page.next_token)
+        })
+        .await?;
+        Ok(found)
+    }
+}
+
+impl Ec2 for Aws {
+    async fn list(&self, query: Query<'_>) -> Result<Vec<Instance>, Ec2Error> {
+        list::instances(self, query).await
+    }
+
+    async fn troubles(&self) -> Result<BTreeMap<InstanceId, Trouble>, Ec2Error> {
+        status::troubles(self).await
+    }
+
+    async fn reservations(&self, ids: &[String]) -> Result<Vec<Reservation>, Ec2Error> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        match self.describe_reservations(ids).await {
+            // One unknown id fails the call, and should cost only its own pool.
+            Err(error) if error.class() == ErrorClass::Configuration && ids.len() > 1 => {
+                let mut found = Vec::new();
+                for id in ids.chunks(1) {
+                    match self.describe_reservations(id).await {
+                        Err(error) if error.class() == ErrorClass::Configuration => {}
+                        reply => found.extend(reply?),
+                    }
+                }
+                if found.is_empty() { Err(error) } else { Ok(found) }
+            }
+            reply => reply,
+        }
+    }
+
+    async fn launch(&self, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
+        launch::launch(self, order).await
+    }
+
+    async fn terminate(&self, ids: &[InstanceId]) -> Result<(), Ec2Error> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let call = self.client.terminate_instances().set_instance_ids(Some(texts(ids)));
+        call.send().await.map(drop).map_err(failed("TerminateInstances"))
+    }
+
+    async fn reboot(&self, id: &InstanceId) -> Result<(), Ec2Error> {
+        let call = self.client.reboot_instances().instance_ids(id.as_str());
+        call.send().await.map(drop).map_err(failed("RebootInstances"))
+    }
+}
+
+fn reservation(record: &CapacityReservation) -> Option<Reservation> {
+    Some(Reservation {
+        id: record.capacity_reservation_id()?.to_owned(),
+        state: record.state()?.as_str().to_owned(),
+        is_block: record.reservation_type() == Some(&CapacityReservationType::CapacityBlock),
+        ends: record.end_date().and_then(time),
+        available: record.available_instance_count().and_then(|count| count.try_into().ok()).unwrap_or(0),
+    })
+}
+
+fn filter(name: &str, values: &[impl ToString]) -> Filter {
+    Filter::builder().name(name).set_values(Some(texts(values))).build()
+}
+
+fn texts(values: &[impl ToString]) -> Vec<String> {
+    values.iter().map(ToString::to_string).collect()
+}
+
+fn time(stamp: &DateTime) -> Option<Time> {
+    Time::from_timestamp(stamp.secs(), stamp.subsec_nanos())
+}

@@ -1,0 +1,138 @@
+//! Reads saved output of `aws ec2 describe-instances`.
+
+use std::collections::BTreeMap;
+
+use chrono::Utc;
+use serde::Deserialize;
+
+use super::list::{each_once, is_ours, primary_first, state_reason};
+use crate::model::{
+    instance::{Instance, InstanceState},
+    names::BadName,
+    time::Time,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadInstances {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is UTF-16 text, not UTF-8")]
+    Utf16,
+    #[error("it is not a JSON object, as the output is with `--output json` and no `--query`")]
+    NotAnObject,
+    #[error("it is cut off at line {0}")]
+    CutOff(usize),
+    #[error("{0}")]
+    Json(serde_json::Error),
+    #[error(transparent)]
+    Id(#[from] BadName),
+}
+
+pub fn instances(
+    json: &(impl AsRef<[u8]> + ?Sized),
+    tags: &BTreeMap<String, String>,
+) -> Result<Vec<Instance>, BadInstances> {
+    let json = json.as_ref();
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    match json.trim_ascii_start() {
+        [] => return Err(BadInstances::Empty),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(BadInstances::Utf16),
+        [b'{', ..] => {}
+        _ => return Err(BadInstances::NotAnObject),
+    }
+    let output: Output = serde_json::from_str(&String::from_utf8_lossy(json))
+        .map_err(|error| if error.is_eof() { BadInstances::CutOff(error.line()) } else { BadInstances::Json(error) })?;
+    let records = output.reservations.iter().flat_map(|group| &group.instances);
+    Ok(each_once(records.map(|record| instance(record, tags)).collect::<Result<_, _>>()?))
+}
+
+fn instance(record: &Record, tags: &BTreeMap<String, String>) -> Result<Instance, BadName> {
+    let cards = record.network_interfaces.iter().flatten().map(|card| {
+        let others = card.private_ip_addresses.iter().chain(&card.ipv6_addresses).map(|entry| &entry.address);
+        let slot = card.attachment.as_ref().map_or((None, None), |at| (at.device_index, at.network_card_index));
+        (slot, [&card.private_ip_address].into_iter().chain(others).filter_map(Option::as_deref))
+    });
+    let has = |key: &str, value: &str| record.tags.iter().flatten().any(|tag| tag.key == key && tag.value == value);
+    let text = |text: &Option<String>| text.as_deref().filter(|text| !text.is_empty()).map(Into::into);
+    Ok(Instance {
+        id: record.instance_id.parse()?,
+        state: InstanceState::parse(&record.state.name),
+        ours: is_ours(tags, has),
+        addresses: primary_first(cards, record.private_ip_address.as_deref()),
+        launched: record.launch_time.unwrap_or_else(Utc::now),
+        image: text(&record.image_id),
+        token: text(&record.client_token),
+        state_reason: record
+            .state_reason
+            .as_ref()
+            .and_then(|why| state_reason(why.code.as_deref(), why.message.as_deref())),
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Output {
+    reservations: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Group {
+    instances: Vec<Record>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Record {
+    instance_id: String,
+    state: State,
+    launch_time: Option<Time>,
+    private_ip_address: Option<String>,
+    network_interfaces: Option<Vec<Card>>,
+    tags: Option<Vec<Tag>>,
+    image_id: Option<String>,
+    client_token: Option<String>,
+    state_reason: Option<Why>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct State {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Card {
+    attachment: Option<Attachment>,
+    private_ip_address: Option<String>,
+    private_ip_addresses: Vec<Address>,
+    ipv6_addresses: Vec<Address>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Attachment {
+    device_index: Option<i32>,
+    network_card_index: Option<i32>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    #[serde(rename = "PrivateIpAddress", alias = "Ipv6Address")]
+    address: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Tag {
+    key: String,
+    value: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Why {
+    code: Option<String>,
+    message: Option<String>,
+}

@@ -1,0 +1,98 @@
+//! DescribeInstanceStatus: failed checks and scheduled events.
+//!
+//! The call has no tag filter, and its filters cannot be joined by "or". So an account that fits on one page is read
+//! whole in one call, and a larger one with a call for each kind of trouble.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use aws_sdk_ec2::types::{InstanceStatus, InstanceStatusEvent, SummaryStatus};
+
+use super::{Aws, error::failed, filter, pages, time};
+use crate::model::{
+    instance::{Impairment, ScheduledEvent, Trouble},
+    launch::{Ec2Error, ErrorClass},
+    names::InstanceId,
+};
+
+const EVENTS: [&str; 5] =
+    ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"];
+const FILTERS: [(&str, &[&str]); 2] =
+    [("system-status.status", &["impaired"]), ("instance-status.status", &["impaired"])];
+/// Where EC2 does not know one of these, the others still count.
+const OPTIONAL_FILTERS: [(&str, &[&str]); 2] = [("attached-ebs-status.status", &["impaired"]), ("event.code", &EVENTS)];
+
+/// What earlier calls have shown.
+#[derive(Default)]
+pub struct Account {
+    is_large: AtomicBool,
+}
+
+type Troubles = BTreeMap<InstanceId, Trouble>;
+
+pub async fn troubles(aws: &Aws) -> Result<Troubles, Ec2Error> {
+    let mut found = Troubles::new();
+    if !aws.account.is_large.load(Relaxed) {
+        if page(aws, None, None, &mut found).await?.is_none_or(|token| token.is_empty()) {
+            return Ok(found);
+        }
+        aws.account.is_large.store(true, Relaxed);
+    }
+    for wanted in FILTERS {
+        matching(aws, wanted, &mut found).await?;
+    }
+    for wanted in OPTIONAL_FILTERS {
+        match matching(aws, wanted, &mut found).await {
+            Err(error) if matches!(error.class(), ErrorClass::Configuration | ErrorClass::Permission) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(found)
+}
+
+async fn matching(aws: &Aws, wanted: (&str, &[&str]), found: &mut Troubles) -> Result<(), Ec2Error> {
+    pages::read("DescribeInstanceStatus", async |token| page(aws, Some(wanted), token, found).await).await
+}
+
+async fn page(
+    aws: &Aws,
+    wanted: Option<(&str, &[&str])>,
+    token: Option<String>,
+    found: &mut Troubles,
+) -> Result<Option<String>, Ec2Error> {
+    let filters = wanted.map(|(name, values)| vec![filter(name, values)]);
+    let call = aws.client.describe_instance_status().set_filters(filters).max_results(pages::SIZE);
+    let page = call.set_next_token(token).send().await.map_err(failed("DescribeInstanceStatus"))?;
+    found.extend(page.instance_statuses().iter().filter_map(trouble));
+    Ok(page.next_token)
+}
+
+fn trouble(status: &InstanceStatus) -> Option<(InstanceId, Trouble)> {
+    let events = status.events().iter().filter_map(scheduled);
+    let trouble = Trouble { impaired: impairment(status), event: events.min_by_key(|event| event.not_before) };
+    (trouble != Trouble::default()).then(|| Some((status.instance_id()?.parse().ok()?, trouble)))?
+}
+
+fn impairment(status: &InstanceStatus) -> Option<Impairment> {
+    let hosts = [("system", status.system_status()), ("instance", status.instance_status())];
+    let hosts = hosts.into_iter().filter_map(|(check, summary)| {
+        let summary = summary?;
+        Some((check, summary.status()?, summary.details().iter().find_map(|detail| detail.impaired_since())))
+    });
+    let disks = status.attached_ebs_status().and_then(|summary| {
+        Some(("attached EBS", summary.status()?, summary.details().iter().find_map(|detail| detail.impaired_since())))
+    });
+    let (check, _, since) = hosts.chain(disks).find(|(_, state, _)| **state == SummaryStatus::Impaired)?;
+    Some(Impairment { check, since: since.and_then(time) })
+}
+
+/// An event that is over stays listed for up to a week, marked only in its description.
+fn scheduled(event: &InstanceStatusEvent) -> Option<ScheduledEvent> {
+    let description = event.description().unwrap_or_default();
+    if description.starts_with("[Completed]") || description.starts_with("[Cancel") {
+        return None;
+    }
+    Some(ScheduledEvent { code: event.code()?.as_str().to_owned(), not_before: event.not_before().and_then(time) })
+}
