@@ -2,8 +2,10 @@
 
 mod cli;
 mod config;
+mod daemon;
 mod ec2;
 mod model;
+mod report;
 mod slurm;
 
 fn main() -> std::process::ExitCode {

@@ -6,7 +6,7 @@ use anyhow::Context;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use crate::model::text::printable;
+use crate::model::text::{printable, printable_json};
 
 const MAX_CELL: usize = 400;
 
@@ -20,7 +20,7 @@ pub fn print(text: impl AsRef<str>) -> anyhow::Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
-    print(serde_json::to_string_pretty(value)?)
+    print(printable_json(&serde_json::to_string_pretty(value)?))
 }
 
 /// Aligned columns with no borders and one line a row, so that `grep` and `awk` can read them. Cells are made

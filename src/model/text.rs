@@ -8,14 +8,31 @@ pub fn printable(text: &str, limit: usize) -> String {
             line.push('…');
             break;
         }
-        // The second group reorders or breaks a line without being a control character.
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers(c) {
             line.extend(c.escape_default());
         } else {
             line.push(c);
         }
     }
     line
+}
+
+/// The same JSON value, with the characters escaped that JSON allows raw but a terminal obeys.
+pub fn printable_json(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c > '~' && steers(c) {
+            text.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+/// The second group reorders or breaks a line without being a control character.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The name that `typed` most likely meant, if any is close.
