@@ -7,6 +7,8 @@ mod list;
 mod pages;
 pub mod saved;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

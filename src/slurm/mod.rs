@@ -4,6 +4,8 @@ pub mod command;
 mod fence;
 pub mod parse;
 mod record;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::OnceLock};
 

@@ -31,7 +31,7 @@ pub enum BadListing {
     Json,
     #[error("it is UTF-16 text, not UTF-8")]
     Utf16,
-    #[error("no line starts with `NodeName=`, so it is the output of another command, such as sinfo; it starts {0:?}")]
+    #[error("it holds no `NodeName=` record, so it is cut short or comes from another command, such as sinfo; it starts \"{0}\"")]
     Other(String),
 }
 
@@ -65,9 +65,9 @@ fn check_form(text: &[u8]) -> Result<(), BadListing> {
     }
     match records(text).next() {
         Some(record) if memmem::find(record.head, b" CPUAlloc=").is_some() => Err(BadListing::Oneliner),
-        Some(_) => Ok(()),
         None if says_no_nodes(&first_line) => Ok(()),
-        None => Err(BadListing::Other(printable(&first_line, 60))),
+        _ if records(text).any(|record| record.get(Key::NodeAddr).is_some()) => Ok(()),
+        _ => Err(BadListing::Other(printable(&first_line, 60))),
     }
 }
 

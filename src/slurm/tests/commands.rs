@@ -1,0 +1,63 @@
+use chrono::TimeDelta;
+
+use super::block_on;
+use crate::{
+    config::SlurmSettings,
+    model::{action::Change, names::NodeName, ports::SlurmError},
+    slurm::{BATCH, command, reason, update_args},
+};
+
+fn sh(script: &str, timeout: TimeDelta) -> Result<String, SlurmError> {
+    let settings = SlurmSettings { bin_dir: Some("/bin".into()), timeout, sudo: false };
+    let output = block_on(command::run(&settings, "sh", &["-c", script]))?.checked()?;
+    Ok(String::from_utf8(output).unwrap())
+}
+
+const AMPLE: TimeDelta = TimeDelta::minutes(1);
+
+#[test]
+fn the_environment_is_clean() {
+    assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
+    assert_eq!(sh("echo $SLURM_TIME_FORMAT$CARGO_MANIFEST_DIR", AMPLE).unwrap(), "%s\n");
+}
+
+#[test]
+fn a_hung_command_is_killed_with_its_children() {
+    let dir = tempfile::tempdir().unwrap();
+    let lock = std::fs::File::create(dir.path().join("lock")).unwrap();
+    let error = sh(&format!("flock {}/lock sleep 600; :", dir.path().display()), TimeDelta::seconds(1)).unwrap_err();
+    assert!(matches!(&error, SlurmError::Unreachable(text) if text.contains("no answer in 1s")), "{error}");
+    // Blocks for as long as the grandchild lives.
+    lock.lock().unwrap();
+}
+
+#[test]
+fn output_is_bounded() {
+    let error = sh("cat /dev/zero", AMPLE).unwrap_err();
+    assert!(error.to_string().contains("past the limit of 256 MiB"), "{error}");
+}
+
+#[test]
+fn a_command_that_dies_gave_no_verdict() {
+    assert!(matches!(sh("echo part; kill -9 $$", AMPLE), Err(SlurmError::Unreachable(_))));
+}
+
+#[test]
+fn a_missing_command_names_the_setting() {
+    let settings = SlurmSettings { bin_dir: Some("/nowhere".into()), ..SlurmSettings::default() };
+    let error = block_on(command::run(&settings, "scontrol", &[])).err().unwrap().to_string();
+    assert!(error.contains("/nowhere/scontrol") && error.contains("slurm.bin_dir"), "{error}");
+}
+
+#[test]
+fn a_reason_is_one_bounded_line_without_outer_quotes() {
+    assert_eq!(reason("\"a\" b\nc'"), r#"a" b\nc"#);
+    assert_eq!(reason("\"\""), "no reason given");
+    assert!(reason(&"é".repeat(100_000)).len() < 510);
+}
+
+#[test]
+fn a_batch_of_the_longest_names_fits_in_an_argument() {
+    let names: Vec<NodeName> = (0..BATCH).map(|n| format!("{n:0254}x").parse().unwrap()).collect();
+    assert!(update_args(&names, &Change::Unbind).iter().all(|arg| arg.len() < 128 * 1024));
+}
