@@ -28,6 +28,16 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
 
 fn summary(path: &Path, config: &Config) -> String {
     let tags: Vec<_> = config.cluster.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    format!(
+        "{} is valid. Cluster {} owns the instances tagged {}.\n\n{}",
+        path.display(),
+        printable(&config.cluster.name, 200),
+        printable(&tags.join(" and "), 2000),
+        pools(config)
+    )
+}
+
+pub fn pools(config: &Config) -> String {
     let rows = config.pools.iter().map(|pool| {
         [
             pool.name.to_string(),
@@ -39,13 +49,7 @@ fn summary(path: &Path, config: &Config) -> String {
             hostlist::fold(&pool.nodes),
         ]
     });
-    format!(
-        "{} is valid. Cluster {} owns the instances tagged {}.\n\n{}",
-        path.display(),
-        printable(&config.cluster.name, 200),
-        printable(&tags.join(" and "), 2000),
-        output::table(["POOL", "KIND", "SIZE", "REPAIR", "BUDGET", "TEMPLATE", "NODES"], rows)
-    )
+    output::table(["POOL", "KIND", "SIZE", "REPAIR", "BUDGET", "TEMPLATE", "NODES"], rows)
 }
 
 /// Every setting in force, under its key.

@@ -1,6 +1,9 @@
 //! The commands, one a file.
 
 mod check_config;
+mod doctor;
+mod init;
+mod manual;
 mod output;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -22,6 +25,15 @@ struct Cli {
 enum Command {
     /// Validate the config file, and show what it means
     CheckConfig(check_config::Args),
+    /// Draft a config file from the running Slurm
+    Init(init::Args),
+    /// Check Slurm, AWS and this host, with a remedy for each finding
+    Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    #[command(hide = true)]
+    ManPages { dir: PathBuf },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -53,5 +65,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
     let path = cli.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH.as_ref());
     match cli.command {
         Command::CheckConfig(args) => check_config::run(path, &args),
+        Command::Init(args) => init::run(path, &args),
+        Command::Doctor(args) => doctor::run(path, &args),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { dir } => manual::man_pages(&dir),
     }
 }

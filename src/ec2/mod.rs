@@ -5,6 +5,7 @@ mod fleet;
 mod launch;
 mod list;
 mod pages;
+pub mod rehearse;
 pub mod saved;
 mod status;
 #[cfg(test)]

@@ -31,7 +31,9 @@ pub enum BadListing {
     Json,
     #[error("it is UTF-16 text, not UTF-8")]
     Utf16,
-    #[error("it holds no `NodeName=` record, so it is cut short or comes from another command, such as sinfo; it starts \"{0}\"")]
+    #[error(
+        "it holds no `NodeName=` record, so it is cut short or comes from another command, such as sinfo; it starts \"{0}\""
+    )]
     Other(String),
 }
 

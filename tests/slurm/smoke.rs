@@ -9,9 +9,7 @@ fn machines_boot_run_jobs_and_die(lab: &Lab) {
     lab.wait_in_service("gpu-dy-g5-1");
     lab.wait_state("gpu-dy-g5-2", "INVALID_REG");
 
-    let job = lab
-        .slurm
-        .submit("-p gpu -w gpu-dy-g5-1 --gres gpu:2", "true");
+    let job = lab.slurm.submit("-p gpu -w gpu-dy-g5-1 --gres gpu:2", "true");
     lab.wait_job(&job, "COMPLETED");
 
     lab.ec2.kill(&instances[0]);

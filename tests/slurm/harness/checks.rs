@@ -9,11 +9,7 @@ impl Lab {
     #[track_caller]
     pub fn assert_terminated(&self, instances: &[String]) {
         let expected = BTreeSet::from_iter(instances.iter().cloned());
-        assert_eq!(
-            BTreeSet::from_iter(self.ec2.terminated()),
-            expected,
-            "terminated instances"
-        );
+        assert_eq!(BTreeSet::from_iter(self.ec2.terminated()), expected, "terminated instances");
     }
 
     #[track_caller]
@@ -26,13 +22,9 @@ impl Lab {
     #[track_caller]
     pub fn assert_only_a_new_fault_is_repaired(&self, node: &str) {
         self.assert_terminated(&[]);
-        let (old, mut launched) = (
-            self.machines.instance_of(node).unwrap(),
-            self.ec2.launched(),
-        );
+        let (old, mut launched) = (self.machines.instance_of(node).unwrap(), self.ec2.launched());
 
-        self.slurm
-            .update(node, &["state=down", "reason=Bad memory module"]);
+        self.slurm.update(node, &["state=down", "reason=Bad memory module"]);
         launched.push(self.wait_replaced(node, &old));
         self.wait_cycles(2);
 

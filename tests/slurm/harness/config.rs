@@ -19,9 +19,12 @@ const BASE: &str = r#"
 "#;
 
 pub const STATIC_NODES: &str = "gpu-st-g5-[1-4]";
-pub const STATIC_POOL: &str = r#"pool = [{ name = "static", nodes = "gpu-st-g5-[1-4]", kind = "static", launch_template = "static" }]"#;
-pub const GPU_POOL: &str = r#"pool = [{ name = "gpu", nodes = "gpu-dy-g5-[1-8]", kind = "dynamic", launch_template = "gpu" }]"#;
-pub const CPU_POOL: &str = r#"pool = [{ name = "cpu", nodes = "cpu-dy-c5-[1-8]", kind = "dynamic", launch_template = "cpu" }]"#;
+pub const STATIC_POOL: &str =
+    r#"pool = [{ name = "static", nodes = "gpu-st-g5-[1-4]", kind = "static", launch_template = "static" }]"#;
+pub const GPU_POOL: &str =
+    r#"pool = [{ name = "gpu", nodes = "gpu-dy-g5-[1-8]", kind = "dynamic", launch_template = "gpu" }]"#;
+pub const CPU_POOL: &str =
+    r#"pool = [{ name = "cpu", nodes = "cpu-dy-c5-[1-8]", kind = "dynamic", launch_template = "cpu" }]"#;
 
 /// Each part is TOML, laid over the parts before it. Pools of the same name are merged:
 /// `[STATIC_POOL, "timeouts.orphan = '3s'", "pool = [{ name = 'static', repair = 'ask' }]"]`.
@@ -45,10 +48,7 @@ fn merge(base: &mut Value, over: Value) {
         }
         (Value::Array(base), Value::Array(over)) if over.iter().all(Value::is_table) => {
             for table in over {
-                match base
-                    .iter_mut()
-                    .find(|old| old.get("name") == table.get("name"))
-                {
+                match base.iter_mut().find(|old| old.get("name") == table.get("name")) {
                     Some(old) => merge(old, table),
                     None => base.push(table),
                 }

@@ -41,9 +41,7 @@ impl Daemon {
         for tool in ["scontrol", "sinfo", "squeue", "scancel"] {
             write_script(&format!("{LAB}/spy/{tool}"), SPY);
         }
-        Self {
-            child: RefCell::new(None),
-        }
+        Self { child: RefCell::new(None) }
     }
 
     pub fn configure(&self, parts: &[&str]) {
@@ -57,10 +55,7 @@ impl Daemon {
         for hook in ["resume", "suspend"] {
             let program = format!("{LAB}/sbin/nodewarden-{hook}");
             symlink("nodewarden", &program).unwrap();
-            let call = format!(
-                r#"NODEWARDEN_CONFIG={} exec {program} "$1" >>{HOOK_LOG} 2>&1"#,
-                config::PATH
-            );
+            let call = format!(r#"NODEWARDEN_CONFIG={} exec {program} "$1" >>{HOOK_LOG} 2>&1"#, config::PATH);
             write_script(&format!("{LAB}/hooks/{hook}"), &call);
         }
     }
@@ -82,15 +77,8 @@ impl Daemon {
     /// Starts `command` as the daemon, which must then stay alive until [`Self::stop`].
     pub fn spawn(&self, mut command: Command) {
         let log = File::options().create(true).append(true).open(LOG).unwrap();
-        let child = command
-            .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap();
-        assert!(
-            self.child.replace(Some(child)).is_none(),
-            "the daemon is already running"
-        );
+        let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        assert!(self.child.replace(Some(child)).is_none(), "the daemon is already running");
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -124,31 +112,22 @@ impl Daemon {
     /// The events of this name so far.
     pub fn events(&self, name: &str) -> Vec<Value> {
         let text = read(config::EVENTS);
-        let whole_lines = text
-            .split_inclusive('\n')
-            .filter(|line| line.ends_with('\n'));
+        let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let events = whole_lines.map(|line| serde_json::from_str::<Value>(line).expect(line));
         events.filter(|event| event["event"] == name).collect()
     }
 
     /// How many cycles have begun, counted by their listing of all nodes.
     pub fn cycles(&self) -> usize {
-        let lists_all = |line: &&str| {
-            line.split(' ')
-                .filter(|word| !word.starts_with('-'))
-                .eq(["scontrol", "show", "nodes"])
-        };
+        let lists_all =
+            |line: &&str| line.split(' ').filter(|word| !word.starts_with('-')).eq(["scontrol", "show", "nodes"]);
         read(SPY_LOG).lines().filter(lists_all).count()
     }
 
     /// The `scontrol` commands by which it changed something.
     pub fn updates(&self) -> Vec<String> {
         let changes = |line: &&str| line.contains(" update ") || line.contains(" reboot ");
-        read(SPY_LOG)
-            .lines()
-            .filter(changes)
-            .map(str::to_owned)
-            .collect()
+        read(SPY_LOG).lines().filter(changes).map(str::to_owned).collect()
     }
 
     /// Pipes the node listings that the daemon reads through a shell command; `cat` ends that.

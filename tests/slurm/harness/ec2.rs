@@ -50,11 +50,7 @@ impl Ec2 {
     pub(super) fn start() -> Self {
         let (_host, port) = ADDRESS.split_once(':').unwrap();
         let mut stub = Command::new("python3")
-            .args([
-                concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/ec2_stub.py"),
-                "--port",
-                port,
-            ])
+            .args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/ec2_stub.py"), "--port", port])
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
@@ -88,29 +84,17 @@ impl Ec2 {
 
     /// The instance dies, by no doing of the daemon's.
     pub fn kill(self, id: &str) {
-        self.set(
-            id,
-            json!({"state": "terminated", "state_reason": "Server.InternalError"}),
-        );
+        self.set(id, json!({"state": "terminated", "state_reason": "Server.InternalError"}));
     }
 
     /// Adds a running instance with the cluster's tags, unless `fields` say otherwise.
     pub fn add(self, fields: Value) -> Instance {
         let n = self.instances().len() + 1;
-        let (id, tags) = (
-            format!("i-0a{n:015x}"),
-            json!({"cluster": "lab", "role": "compute"}),
-        );
+        let (id, tags) = (format!("i-0a{n:015x}"), json!({"cluster": "lab", "role": "compute"}));
         let mut instance = json!({"id": id, "ip": format!("127.1.0.{n}"), "tags": tags});
-        instance
-            .as_object_mut()
-            .unwrap()
-            .extend(fields.as_object().unwrap().clone());
+        instance.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         self.control(json!({"instances": [instance]}));
-        self.instances()
-            .into_iter()
-            .find(|i| i.id == instance["id"])
-            .unwrap()
+        self.instances().into_iter().find(|i| i.id == instance["id"]).unwrap()
     }
 
     pub fn instances(self) -> Vec<Instance> {
@@ -139,11 +123,7 @@ impl Ec2 {
     }
 
     fn ids(self, wanted: impl Fn(&Instance) -> bool) -> Vec<String> {
-        self.instances()
-            .into_iter()
-            .filter(wanted)
-            .map(|instance| instance.id)
-            .collect()
+        self.instances().into_iter().filter(wanted).map(|instance| instance.id).collect()
     }
 }
 
@@ -151,15 +131,9 @@ impl Ec2 {
 fn http<T: DeserializeOwned>(path: &str, request: &Value) -> T {
     let (body, mut reply) = (request.to_string(), String::new());
     let mut stream = TcpStream::connect(ADDRESS).unwrap();
-    let request = format!(
-        "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    );
+    let request = format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut reply).unwrap();
-    assert!(
-        reply.starts_with("HTTP/1.1 200"),
-        "the stub refused {body}: {reply}"
-    );
+    assert!(reply.starts_with("HTTP/1.1 200"), "the stub refused {body}: {reply}");
     serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
 }

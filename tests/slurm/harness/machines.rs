@@ -52,20 +52,13 @@ impl Machines {
 
     /// How these nodes boot from now on.
     pub fn boot(&self, hostlist: &str, way: Boot) {
-        let ways = Slurm
-            .nodes(hostlist)
-            .into_iter()
-            .map(|node| (node.name, way));
+        let ways = Slurm.nodes(hostlist).into_iter().map(|node| (node.name, way));
         self.state.lock().unwrap().ways.extend(ways);
     }
 
     /// How the node's next instance boots; those after it boot as before.
     pub fn boot_once(&self, node: &str, way: Boot) {
-        self.state
-            .lock()
-            .unwrap()
-            .next_way
-            .insert(node.to_owned(), way);
+        self.state.lock().unwrap().next_way.insert(node.to_owned(), way);
     }
 
     /// The instance on which the node's slurmd runs.
@@ -104,10 +97,7 @@ impl State {
     fn follow(&mut self, mut instances: Vec<Instance>) {
         instances.retain(|instance| instance.state == "running");
         let running: BTreeSet<_> = instances.iter().map(|instance| &instance.id).collect();
-        let ended = self
-            .booted
-            .iter()
-            .filter(|(_, instance)| !running.contains(&instance.id));
+        let ended = self.booted.iter().filter(|(_, instance)| !running.contains(&instance.id));
         for node in ended.map(|(node, _)| node.clone()).collect::<Vec<_>>() {
             self.kill(&node);
         }
@@ -116,10 +106,7 @@ impl State {
             return; // spares a call to Slurm
         }
         for node in Slurm.all_nodes() {
-            if let Some(at) = instances
-                .iter()
-                .position(|instance| instance.ip == node.addr)
-            {
+            if let Some(at) = instances.iter().position(|instance| instance.ip == node.addr) {
                 self.boot(node.name, instances.swap_remove(at));
             }
         }
@@ -129,19 +116,12 @@ impl State {
         if let Some(way) = self.next_way.remove(&node) {
             self.instance_ways.insert(instance.id.clone(), way);
         }
-        let way = self
-            .instance_ways
-            .get(&instance.id)
-            .or(self.ways.get(&node));
+        let way = self.instance_ways.get(&instance.id).or(self.ways.get(&node));
         let way = way.copied().unwrap_or_default();
         if way == Boot::Never || self.booted.contains_key(&node) {
             return;
         }
-        let gpus = if way == Boot::TooFewGpus {
-            "LAB_GPUS=1"
-        } else {
-            "LAB_GPUS=2"
-        };
+        let gpus = if way == Boot::TooFewGpus { "LAB_GPUS=1" } else { "LAB_GPUS=2" };
         run("env", &[gpus, "lab-node", "boot", &node, &instance.ip]);
         self.booted.insert(node, instance);
     }

@@ -37,12 +37,7 @@ pub struct Lab {
 impl Lab {
     fn new() -> Self {
         let ec2 = ec2::Ec2::start();
-        Self {
-            slurm: slurm::Slurm,
-            ec2,
-            machines: machines::Machines::start(ec2),
-            daemon: daemon::Daemon::new(),
-        }
+        Self { slurm: slurm::Slurm, ec2, machines: machines::Machines::start(ec2), daemon: daemon::Daemon::new() }
     }
 
     /// Polls until `probe` has a value. Fails at once if the daemon has died.
@@ -70,65 +65,49 @@ impl Lab {
     #[track_caller]
     pub fn wait_cycles(&self, count: usize) {
         let goal = self.daemon.cycles() + count + 1;
-        self.wait(&format!("{count} cycles have passed"), || {
-            self.daemon.cycles() >= goal
-        });
+        self.wait(&format!("{count} cycles have passed"), || self.daemon.cycles() >= goal);
     }
 
     #[track_caller]
     pub fn wait_event(&self, name: &str) -> serde_json::Value {
-        self.wait_for(&format!("there is a {name} event"), || {
-            self.daemon.events(name).pop()
-        })
+        self.wait_for(&format!("there is a {name} event"), || self.daemon.events(name).pop())
     }
 
     /// Waits until every node has this base state or flag.
     #[track_caller]
     pub fn wait_state(&self, hostlist: &str, state: &str) {
-        self.wait(&format!("{hostlist} is {state}"), || {
-            self.slurm.nodes(hostlist).iter().all(|node| node.is(state))
-        });
+        self.wait(&format!("{hostlist} is {state}"), || self.slurm.nodes(hostlist).iter().all(|node| node.is(state)));
     }
 
     #[track_caller]
     pub fn wait_in_service(&self, hostlist: &str) {
         self.wait(&format!("{hostlist} is in service"), || {
-            self.slurm
-                .nodes(hostlist)
-                .iter()
-                .all(slurm::Node::in_service)
+            self.slurm.nodes(hostlist).iter().all(slurm::Node::in_service)
         });
     }
 
     #[track_caller]
     pub fn wait_at_rest(&self, hostlist: &str) {
-        self.wait(
-            &format!("{hostlist} is powered down and can be scheduled"),
-            || self.slurm.nodes(hostlist).iter().all(slurm::Node::at_rest),
-        );
+        self.wait(&format!("{hostlist} is powered down and can be scheduled"), || {
+            self.slurm.nodes(hostlist).iter().all(slurm::Node::at_rest)
+        });
     }
 
     /// Waits for one line of the daemon's log that has all of the words.
     #[track_caller]
     pub fn wait_log(&self, words: &[&str]) {
         let has_all = |line: &str| words.iter().all(|word| line.contains(word));
-        self.wait(&format!("the log says {words:?}"), || {
-            self.daemon.log().lines().any(has_all)
-        });
+        self.wait(&format!("the log says {words:?}"), || self.daemon.log().lines().any(has_all));
     }
 
     #[track_caller]
     pub fn wait_job(&self, job: &str, state: &str) {
-        self.wait(&format!("job {job} is {state}"), || {
-            self.slurm.job(job, "JobState") == state
-        });
+        self.wait(&format!("job {job} is {state}"), || self.slurm.job(job, "JobState") == state);
     }
 
     #[track_caller]
     pub fn wait_terminated(&self, instance: &str) {
-        self.wait(&format!("{instance} is terminated"), || {
-            self.ec2.terminated().iter().any(|id| id == instance)
-        });
+        self.wait(&format!("{instance} is terminated"), || self.ec2.terminated().iter().any(|id| id == instance));
     }
 
     /// Waits until `node` is in service on another instance than `old`, and returns that one.
@@ -157,8 +136,7 @@ impl Lab {
         self.wait_state(hostlist, "POWERING_UP");
         let bind = |node: &slurm::Node| {
             let instance = self.ec2.add(serde_json::json!({"launched": now() - age}));
-            self.slurm
-                .update(&node.name, &[&format!("nodeaddr={}", instance.ip)]);
+            self.slurm.update(&node.name, &[&format!("nodeaddr={}", instance.ip)]);
             instance.id
         };
         self.slurm.nodes(hostlist).iter().map(bind).collect()
@@ -183,9 +161,7 @@ impl Lab {
     #[track_caller]
     pub fn start_job(&self, node: &str) -> String {
         let work = format!("until [ -e {LAB}/finish-$SLURM_JOB_ID ]; do sleep 0.5; done");
-        let job = self
-            .slurm
-            .submit(&format!("-p {} -w {node}", partition_of(node)), &work);
+        let job = self.slurm.submit(&format!("-p {} -w {node}", partition_of(node)), &work);
         self.wait_job(&job, "RUNNING");
         job
     }
@@ -216,16 +192,8 @@ impl Drop for Lab {
         }
         print_tail("the daemon's changes to Slurm", self.daemon.updates(), 40);
         let changes = self.ec2.calls("").into_iter().filter(ec2::Call::is_notable);
-        print_tail(
-            "EC2 changes and errors",
-            changes.map(|call| format!("{call:?}")),
-            30,
-        );
-        print_tail(
-            "instances",
-            self.ec2.instances().iter().map(|i| format!("{i:?}")),
-            40,
-        );
+        print_tail("EC2 changes and errors", changes.map(|call| format!("{call:?}")), 30);
+        print_tail("instances", self.ec2.instances().iter().map(|i| format!("{i:?}")), 40);
         print_tail("nodes", self.slurm.table().lines(), 40);
     }
 }
@@ -255,8 +223,7 @@ pub fn read(path: &str) -> String {
 
 pub fn write_script(path: &str, body: &str) {
     // Written by a child, since a script that this process holds open while it forks is "busy".
-    let script =
-        r#"printf '#!/bin/sh\n%s\n' "$2" >"$1.new" && chmod +x "$1.new" && mv "$1.new" "$1""#;
+    let script = r#"printf '#!/bin/sh\n%s\n' "$2" >"$1.new" && chmod +x "$1.new" && mv "$1.new" "$1""#;
     run("sh", &["-c", script, "sh", path, body]);
 }
 
@@ -282,10 +249,7 @@ impl Finished {
     pub fn expect(self, code: i32, words: &[&str]) -> Self {
         assert_eq!(self.code, Some(code), "{self:#?}");
         for word in words {
-            assert!(
-                self.stdout.contains(word) || self.stderr.contains(word),
-                "no {word:?} in {self:#?}"
-            );
+            assert!(self.stdout.contains(word) || self.stderr.contains(word), "no {word:?} in {self:#?}");
         }
         self
     }

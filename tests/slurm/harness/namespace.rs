@@ -41,28 +41,16 @@ pub fn enter(module: &str, version: &str, conf: &[&str], test: fn(&Lab)) {
     let mut extra = tempfile::NamedTempFile::new().unwrap();
     write!(extra, "{}", slurm_conf(conf)).unwrap();
     let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab.sh"))
-        .args([
-            "--root",
-            &format!("{CACHE}/slurm-{}", debian_suite(version)),
-            "--conf-extra",
-        ])
+        .args(["--root", &format!("{CACHE}/slurm-{}", debian_suite(version)), "--conf-extra"])
         .arg(extra.path())
         .arg("--")
         .arg(env::current_exe().unwrap())
-        .args([
-            "--ignored",
-            "--nocapture",
-            "--exact",
-            &format!("{module}::{version}"),
-        ])
+        .args(["--ignored", "--nocapture", "--exact", &format!("{module}::{version}")])
         // Nothing of the caller's, least of all AWS credentials or a proxy, reaches the cluster.
         .env_clear()
         .env("PATH", format!("{CACHE}/venv/bin:/usr/bin:/bin"))
         .envs([
-            (
-                "AWS_ENDPOINT_URL",
-                format!("http://{}", ec2::ADDRESS).as_str(),
-            ),
+            ("AWS_ENDPOINT_URL", format!("http://{}", ec2::ADDRESS).as_str()),
             ("AWS_ACCESS_KEY_ID", "test"),
             ("AWS_SECRET_ACCESS_KEY", "test"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
@@ -71,10 +59,7 @@ pub fn enter(module: &str, version: &str, conf: &[&str], test: fn(&Lab)) {
         .unwrap();
     let done = Finished::from(output);
     println!("{}{}", done.stdout, done.stderr);
-    assert!(
-        done.code == Some(0) && done.stdout.contains(" 1 passed;"),
-        "failed in the lab; see above"
-    );
+    assert!(done.code == Some(0) && done.stdout.contains(" 1 passed;"), "failed in the lab; see above");
 }
 
 fn debian_suite(version: &str) -> &'static str {
@@ -88,11 +73,6 @@ fn debian_suite(version: &str) -> &'static str {
 
 fn slurm_conf(overrides: &[&str]) -> String {
     let key = |line: &str| line.split('=').next().map(str::to_owned);
-    let kept = SLURM_CONF
-        .iter()
-        .filter(|line| !overrides.iter().any(|other| key(other) == key(line)));
-    kept.chain(overrides)
-        .copied()
-        .collect::<Vec<_>>()
-        .join("\n")
+    let kept = SLURM_CONF.iter().filter(|line| !overrides.iter().any(|other| key(other) == key(line)));
+    kept.chain(overrides).copied().collect::<Vec<_>>().join("\n")
 }

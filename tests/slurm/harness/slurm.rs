@@ -22,14 +22,7 @@ impl Node {
     }
 
     pub fn in_service(&self) -> bool {
-        self.only(&[
-            "IDLE",
-            "MIXED",
-            "ALLOCATED",
-            "COMPLETING",
-            "CLOUD",
-            "PLANNED",
-        ])
+        self.only(&["IDLE", "MIXED", "ALLOCATED", "COMPLETING", "CLOUD", "PLANNED"])
     }
 
     /// Powered down, with nothing that keeps the scheduler from using it.
@@ -52,10 +45,7 @@ impl Node {
     }
 }
 
-const SINFO: [&str; 2] = [
-    "-haN",
-    "--Format=NodeList:|,NodeAddr:|,StateComplete:|,Reason:",
-];
+const SINFO: [&str; 2] = ["-haN", "--Format=NodeList:|,NodeAddr:|,StateComplete:|,Reason:"];
 
 impl Slurm {
     /// One line a node; nothing while slurmctld is down.
@@ -84,40 +74,21 @@ impl Slurm {
     /// `scontrol update nodename=HOSTLIST SETTING...`
     #[track_caller]
     pub fn update(self, hostlist: &str, settings: &[&str]) {
-        run(
-            "scontrol",
-            &[&["update", &format!("nodename={hostlist}")], settings].concat(),
-        );
+        run("scontrol", &[&["update", &format!("nodename={hostlist}")], settings].concat());
     }
 
     /// Submits a shell command with these `sbatch` options, and returns the job's id.
     #[track_caller]
     pub fn submit(self, options: &str, command: &str) -> String {
-        let fixed = [
-            "--parsable",
-            "--output=/dev/null",
-            "--chdir=/tmp",
-            "--wrap",
-            command,
-        ];
-        run(
-            "sbatch",
-            &fixed
-                .into_iter()
-                .chain(options.split_whitespace())
-                .collect::<Vec<_>>(),
-        )
+        let fixed = ["--parsable", "--output=/dev/null", "--chdir=/tmp", "--wrap", command];
+        run("sbatch", &fixed.into_iter().chain(options.split_whitespace()).collect::<Vec<_>>())
     }
 
     /// A field of `scontrol show job`, such as `JobState`, `Restarts` or `NodeList`.
     #[track_caller]
     pub fn job(self, id: &str, field: &str) -> String {
         let record = run("scontrol", &["show", "job", id]);
-        let value = record
-            .split_whitespace()
-            .find_map(|word| word.strip_prefix(field)?.strip_prefix('='));
-        value
-            .unwrap_or_else(|| panic!("no {field} in {record}"))
-            .to_owned()
+        let value = record.split_whitespace().find_map(|word| word.strip_prefix(field)?.strip_prefix('='));
+        value.unwrap_or_else(|| panic!("no {field} in {record}")).to_owned()
     }
 }

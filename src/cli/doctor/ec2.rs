@@ -1,0 +1,160 @@
+//! Credentials, each IAM permission by dry run, launch templates and tags.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Check,
+    Status::{self, Failed, Skipped, Warning},
+    folded,
+};
+use crate::{
+    config::{Config, Pool},
+    daemon::host,
+    ec2::{Aws, rehearse::Rehearsal},
+    model::{
+        instance::Instance,
+        launch::{Ec2Error, ErrorClass, LaunchSpec},
+        names::InstanceId,
+        node::Listing,
+        ports::{Ec2, Query},
+        text::printable,
+    },
+};
+
+pub async fn check(config: &Config, listing: Option<&Listing>, checks: &mut Vec<Check>) {
+    if let Err(error) = with_access(config, listing, checks).await {
+        let remedy = "give this host credentials, a region and a route to EC2, and allow ec2:DescribeInstances";
+        checks.push(Check::ok("AWS access", error).is(Failed, remedy));
+        checks.push(Check::ok("IAM, templates and tags", "need AWS access").is(Skipped, "run doctor again with it"));
+    }
+}
+
+async fn with_access(config: &Config, listing: Option<&Listing>, checks: &mut Vec<Check>) -> Result<(), Ec2Error> {
+    let aws = Aws::connect(config).await?;
+    let rehearsal = Rehearsal::begin(&aws).await?;
+    let mut instances = aws.list(Query::All).await?;
+    instances.retain(Instance::is_running);
+    checks.push(Check::ok("AWS access", format!("the credentials work in {}", aws.region())));
+    checks.push(allowed("ec2:DescribeInstances", Ok(()), Failed));
+    checks.push(allowed("ec2:DescribeInstanceStatus", rehearsal.statuses().await, Failed));
+    checks.extend(on_an_instance(&rehearsal, instances.first()).await);
+    for pool in &config.pools {
+        if let Some(spec) = &pool.launch {
+            launches(&aws, &rehearsal, pool, spec, checks).await;
+        }
+    }
+    checks.push(tags_spare_this_host(&instances));
+    checks.extend(listing.into_iter().flat_map(|listing| tags_match_nodes(config, listing, &instances)));
+    Ok(())
+}
+
+/// `grade` is for a refusal.
+fn allowed(name: impl Into<String>, answer: Result<(), Ec2Error>, grade: Status) -> Check {
+    match answer {
+        Ok(()) => Check::ok(name, "allowed"),
+        Err(error) => refused(name, &error, grade),
+    }
+}
+
+fn refused(name: impl Into<String>, error: &Ec2Error, grade: Status) -> Check {
+    let check = Check::ok(name, error);
+    match error.class() {
+        ErrorClass::Permission => check.is(grade, "compare this host's IAM role with the shipped iam-policy.json"),
+        ErrorClass::Configuration => check.is(Failed, "correct the pool's launch settings, its template or the region"),
+        ErrorClass::Capacity | ErrorClass::Quota => check.is(Warning, "reserve capacity, or raise the quota"),
+        ErrorClass::Throttle | ErrorClass::Unknown => check.is(Skipped, "run doctor again"),
+    }
+}
+
+async fn on_an_instance(rehearsal: &Rehearsal<'_>, instance: Option<&Instance>) -> [Check; 3] {
+    let made_up: InstanceId = "i-00000000000000000".parse().expect("a valid id");
+    let id = instance.map_or(&made_up, |instance| &instance.id);
+    [
+        ("ec2:TerminateInstances", rehearsal.terminate(id).await, Failed),
+        ("ec2:RebootInstances", rehearsal.reboot(id).await, Warning),
+        ("ec2:GetConsoleOutput", rehearsal.console(id).await, Warning),
+    ]
+    .map(|(name, answer, grade)| match answer {
+        // A policy that is limited by tag refuses an instance that does not exist.
+        Err(error) if instance.is_none() => {
+            let grade = if error.class() == ErrorClass::Permission { Warning } else { Skipped };
+            Check::ok(name, format!("no instance has our tags yet, and a made-up one got {}", error.code))
+                .is(grade, format!("see that {name} is allowed, and run doctor again once a node is up"))
+        }
+        answer => allowed(name, answer, grade),
+    })
+}
+
+async fn launches(aws: &Aws, rehearsal: &Rehearsal<'_>, pool: &Pool, spec: &LaunchSpec, checks: &mut Vec<Check>) {
+    let name = |what: &str| format!("{what} of {}", pool.name);
+    checks.push(template(aws, name("template"), spec).await);
+    let mut is_block = false;
+    if let Some(id) = &spec.reservation {
+        checks.push(match aws.reservations(std::slice::from_ref(id)).await {
+            Ok(found) => {
+                is_block = found.iter().any(|reservation| reservation.is_block);
+                let state = found.first().map_or("not listed", |reservation| &reservation.state);
+                let check = Check::ok(name("reservation"), format!("{id} is {state}"));
+                check.unless(state == "active", Warning, "launches fail until it is active; wait, or name another")
+            }
+            Err(error) => refused(name("reservation"), &error, Failed),
+        });
+    }
+    checks.push(allowed(name("ec2:RunInstances"), rehearsal.run_instances(spec, is_block).await, Failed));
+    if spec.spot || !spec.instance_types.is_empty() || !spec.subnets.is_empty() {
+        checks.push(allowed(name("ec2:CreateFleet"), rehearsal.create_fleet(spec).await, Failed));
+    }
+}
+
+async fn template(aws: &Aws, name: String, spec: &LaunchSpec) -> Check {
+    let found = match aws.launch_template(spec).await {
+        Ok(found) => found,
+        // Only doctor makes this call.
+        Err(error) => return refused(name, &error, Skipped),
+    };
+    let kinds = Some(spec.instance_types.join(" or ")).filter(|kinds| !kinds.is_empty()).or(found.instance_type);
+    let (kind, image) = (kinds.as_deref().unwrap_or("no type"), found.image.as_deref().unwrap_or("no image"));
+    Check::ok(name, format!("{} version {}: {kind}, {image}", spec.template, found.version))
+        .unless(!found.protects_from_termination, Warning, "turn off its termination protection, which blocks repairs")
+        .unless(kinds.is_some(), Warning, "give the template an instance type, or set pool.instance_types")
+        .unless(found.image.is_some(), Failed, "give the template an image")
+}
+
+fn tags_spare_this_host(instances: &[Instance]) -> Check {
+    let own = match host::addresses() {
+        Ok(own) => own,
+        Err(error) => return Check::ok("tags", format!("{error:#}")).is(Failed, "allow AF_NETLINK sockets"),
+    };
+    match instances.iter().find(|instance| instance.addresses.iter().any(|address| own.contains(address))) {
+        Some(host) => Check::ok("tags", format!("this host, {}, has all of cluster.tags", host.id))
+            .is(Failed, "add a tag that only compute nodes have"),
+        None => Check::ok("tags", format!("{} running instances have them, and this host is not one", instances.len())),
+    }
+}
+
+fn tags_match_nodes(config: &Config, listing: &Listing, instances: &[Instance]) -> [Check; 2] {
+    let up = || listing.nodes.iter().filter(|node| !node.is_off());
+    let in_use: BTreeSet<_> = up().filter_map(|node| node.address).collect();
+    let strays = instances.iter().filter(|instance| !instance.addresses.iter().any(|address| in_use.contains(address)));
+    let strays = printable(&strays.map(|instance| instance.id.as_str()).collect::<Vec<_>>().join(" "), 300);
+
+    let tagged: BTreeSet<_> = instances.iter().flat_map(|instance| &instance.addresses).collect();
+    let members: BTreeSet<_> = config.members().map(|(node, _)| node).collect();
+    let answering = up().filter(|node| node.answers() && members.contains(&node.name));
+    let untagged = answering.filter(|node| node.address.is_none_or(|address| !tagged.contains(&address)));
+    let untagged = folded(untagged.map(|node| &node.name));
+
+    let listed = |name, found: &str| Check::ok(name, if found.is_empty() { "none" } else { found });
+    [
+        listed("tagged instances with no node", &strays).unless(
+            strays.is_empty(),
+            Warning,
+            "the daemon will terminate these as orphans; if they are not compute nodes, narrow cluster.tags first",
+        ),
+        listed("nodes with no tagged instance", &untagged).unless(
+            untagged.is_empty(),
+            Warning,
+            "tag their instances with cluster.tags, and set NodeAddr to the private address, or they are not repaired",
+        ),
+    ]
+}

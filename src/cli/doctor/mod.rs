@@ -1,0 +1,98 @@
+//! `doctor`: checks the set-up around the daemon, and changes nothing.
+
+mod ec2;
+mod host;
+mod slurm;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{
+    Answer, Format,
+    output::{self, Style},
+};
+use crate::{
+    config,
+    model::{hostlist, names::NodeName, text::printable, verdict::label},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    /// It could not be checked.
+    Skipped,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: String,
+    status: Status,
+    detail: String,
+    remedy: Option<String>,
+}
+
+impl Check {
+    fn ok(check: impl Into<String>, detail: impl ToString) -> Self {
+        Self { check: check.into(), status: Status::Ok, detail: detail.to_string(), remedy: None }
+    }
+
+    fn is(self, status: Status, remedy: impl ToString) -> Self {
+        Self { status, remedy: Some(remedy.to_string()), ..self }
+    }
+
+    fn unless(self, fine: bool, status: Status, remedy: impl ToString) -> Self {
+        if fine { self } else { self.is(status, remedy) }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let config = config::load(path)?;
+    let size = format!("{} nodes in {} pools", config.members().count(), config.pools.len());
+    let mut checks = vec![Check::ok("config", format!("{}: {size}", path.display()))];
+    let seen = slurm::check(&config, &mut checks).await;
+    ec2::check(&config, seen.as_ref().map(|seen| &seen.listing), &mut checks).await;
+    host::check(&config, seen.as_ref().and_then(|seen| seen.user), &mut checks);
+
+    let ready = checks.iter().all(|check| check.status != Status::Failed);
+    match args.format {
+        Format::Table => output::print(text(&checks))?,
+        Format::Json => output::json(&serde_json::json!({"ready": ready, "checks": checks}))?,
+    }
+    Ok(if ready { Answer::Yes } else { Answer::No })
+}
+
+fn text(checks: &[Check]) -> String {
+    let width = checks.iter().map(|check| check.check.len()).max().unwrap_or_default();
+    let mut text = String::new();
+    for Check { check, status, detail, remedy } in checks {
+        let style = match status {
+            Status::Ok => Style::Green,
+            Status::Skipped => Style::Dim,
+            Status::Warning => Style::Yellow,
+            Status::Failed => Style::Red,
+        };
+        let status = output::paint(&format!("{:7}", label(status)), style);
+        text += &format!("{status}  {check:width$}  {}\n", printable(detail, 1_000));
+        text.extend(
+            remedy.iter().map(|remedy| format!("{:7}  {:width$}  Fix: {}\n", "", "", printable(remedy, 1_000))),
+        );
+    }
+    let counts = [Status::Ok, Status::Skipped, Status::Warning, Status::Failed]
+        .map(|status| format!("{}: {}", label(status), checks.iter().filter(|check| check.status == status).count()));
+    format!("{text}\n{}", counts.join(", "))
+}
+
+fn folded<'a>(nodes: impl IntoIterator<Item = &'a NodeName>) -> String {
+    printable(&hostlist::fold(nodes), 300)
+}

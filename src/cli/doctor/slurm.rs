@@ -1,0 +1,140 @@
+//! Access to Slurm, and what slurm.conf must say.
+
+use std::collections::BTreeSet;
+
+use chrono::TimeDelta;
+use nix::unistd::Uid;
+
+use super::{
+    Check,
+    Status::{Failed, Skipped, Warning},
+    folded,
+};
+use crate::{
+    config::{Config, Pool},
+    model::{
+        node::Listing,
+        ports::{Slurm, SlurmError},
+        time::human,
+    },
+    slurm::{Scontrol, setup::Setup},
+};
+
+const OLDEST: [u32; 3] = [22, 5, 0];
+/// Few GPU instances boot faster, and Slurm's default is a minute.
+const SHORTEST_BOOT: TimeDelta = TimeDelta::minutes(5);
+
+pub struct Seen {
+    pub listing: Listing,
+    /// `SlurmUser`
+    pub user: Option<Uid>,
+}
+
+pub async fn check(config: &Config, checks: &mut Vec<Check>) -> Option<Seen> {
+    let slurm = Scontrol::new(&config.slurm);
+    let read =
+        async { Ok::<_, SlurmError>((slurm.version().await?, slurm.nodes().await?, Setup::read(&slurm).await?)) };
+    let (version, listing, setup) = match read.await {
+        Ok(read) => read,
+        Err(error) => {
+            let remedy =
+                "make `scontrol ping` work for this user: check slurmctld, munge, SLURM_CONF and slurm.bin_dir";
+            checks.push(Check::ok("Slurm access", error).is(Failed, remedy));
+            checks.push(Check::ok("slurm.conf", "needs Slurm access").is(Skipped, "run doctor again with it"));
+            return None;
+        }
+    };
+    let found = format!("cluster {} runs Slurm {}", setup.get("ClusterName"), setup.get("SLURM_VERSION"));
+    checks.push(Check::ok("Slurm access", found).unless(version >= Some(OLDEST), Warning, "use Slurm 22.05 or later"));
+    let uid = setup.get("SlurmUser").trim_end_matches(')').rsplit('(').next().and_then(|uid| uid.parse().ok());
+    let user = uid.map(Uid::from_raw);
+    checks.extend([may_update(config, &setup, user), nodes_exist(config, &listing), power_saving(config, &setup)]);
+    checks.extend(programs(config, &setup));
+    checks.extend(config.pools.iter().filter_map(|pool| resume_timeout(pool, &setup)));
+    checks.extend(static_nodes_stay_up(config, &setup));
+    checks.extend(node_states(&setup));
+    Some(Seen { listing, user })
+}
+
+fn may_update(config: &Config, setup: &Setup, user: Option<Uid>) -> Check {
+    let (me, name) = (Uid::effective(), setup.get("SlurmUser"));
+    Check::ok("SlurmUser", format!("it is {name}, and we are uid {me}")).unless(
+        me.is_root() || Some(me) == user || config.slurm.sudo,
+        Warning,
+        format!("run the daemon and doctor as {name}, or set slurm.sudo: other users may not update nodes"),
+    )
+}
+
+fn nodes_exist(config: &Config, listing: &Listing) -> Check {
+    let known: BTreeSet<_> = listing.nodes.iter().map(|node| &node.name).chain(&listing.unreadable).collect();
+    let missing = folded(config.members().map(|(node, _)| node).filter(|node| !known.contains(node)));
+    if missing.is_empty() {
+        return Check::ok("pool nodes", "Slurm lists them all");
+    }
+    Check::ok("pool nodes", format!("Slurm does not list {missing}"))
+        .is(Failed, "correct pool.nodes; Slurm 22.05 also hides powered-down nodes without PrivateData=cloud")
+}
+
+fn power_saving(config: &Config, setup: &Setup) -> Check {
+    let on = setup.saves_power();
+    Check::ok("power saving", if on { "on" } else { "off" }).unless(
+        on,
+        if config.pools.iter().all(Pool::is_static) { Warning } else { Failed },
+        "set ResumeProgram, SuspendProgram and SuspendTime in slurm.conf, or no cloud node can be powered up",
+    )
+}
+
+fn programs(config: &Config, setup: &Setup) -> Option<Check> {
+    config.pools.iter().find(|pool| !pool.is_static() && pool.launch.is_some())?;
+    let program = setup.get("ResumeProgram");
+    Some(Check::ok("ResumeProgram", if program.is_empty() { "not set" } else { program }).unless(
+        program.ends_with("/nodewarden-resume"),
+        Warning,
+        "set it to the path of nodewarden-resume, unless it calls that; dynamic nodes get no instance from us otherwise",
+    ))
+}
+
+fn resume_timeout(pool: &Pool, setup: &Setup) -> Option<Check> {
+    let shortest = pool.nodes.iter().filter_map(|node| setup.time_of("ResumeTimeout", node)).min()?;
+    Some(Check::ok(format!("ResumeTimeout of {}", pool.name), human(shortest)).unless(
+        shortest >= SHORTEST_BOOT,
+        Warning,
+        "raise it above the slowest boot, say to 1800; `nodewarden tune` suggests a value once nodes have booted",
+    ))
+}
+
+fn static_nodes_stay_up(config: &Config, setup: &Setup) -> Option<Check> {
+    config.pools.iter().find(|pool| pool.is_static())?;
+    let stays_up = setup.stays_up();
+    let exposed = config.members().filter(|(node, pool)| pool.is_static() && !stays_up(node));
+    let exposed = folded(exposed.map(|(node, _)| node));
+    if exposed.is_empty() || !setup.saves_power() {
+        return Some(Check::ok("SuspendExcNodes", "Slurm leaves idle static nodes up"));
+    }
+    let check =
+        Check::ok("SuspendExcNodes", format!("Slurm powers {exposed} down when idle, which ends their instances"));
+    // Only a warning, since we do not see NodeSets or a node's own SuspendTime.
+    Some(check.is(Warning, "add them to SuspendExcNodes in slurm.conf, or make their pool dynamic"))
+}
+
+fn node_states(setup: &Setup) -> [Check; 3] {
+    let setting = |key| Check::ok(key, setup.get(key));
+    let idles = setup.has("SlurmctldParameters", "idle_on_node_suspend");
+    [
+        setting("ReturnToService").unless(
+            setup.get("ReturnToService") != "2",
+            Warning,
+            "set it to 1: with 2, a broken node that is DOWN takes jobs again as soon as its slurmd registers",
+        ),
+        setting("SlurmdTimeout").unless(
+            !setup.get("SlurmdTimeout").starts_with('0'),
+            Warning,
+            "set it to 300 or so: with 0, Slurm never marks a hung node DOWN, so it is not repaired",
+        ),
+        Check::ok("idle_on_node_suspend", if idles { "set" } else { "not set" }).unless(
+            idles,
+            Warning,
+            "add it to SlurmctldParameters, or a DOWN node stays DOWN through its power-down",
+        ),
+    ]
+}
