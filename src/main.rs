@@ -1,12 +1,14 @@
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod cli;
 mod config;
 mod daemon;
 mod ec2;
 mod model;
+mod policy;
 mod report;
 mod slurm;
+mod store;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -151,6 +151,7 @@ fn reservation(record: &CapacityReservation) -> Option<Reservation> {
         id: record.capacity_reservation_id()?.to_owned(),
         state: record.state()?.as_str().to_owned(),
         is_block: record.reservation_type() == Some(&CapacityReservationType::CapacityBlock),
+        instance_type: record.instance_type().unwrap_or_default().to_owned(),
         ends: record.end_date().and_then(time),
         available: record.available_instance_count().and_then(|count| count.try_into().ok()).unwrap_or(0),
     })

@@ -48,6 +48,8 @@ pub enum Step {
     Reboot(InstanceId),
     Terminate(InstanceId),
     Launch,
+    /// Lets a job that was just requeued start at once, and not in two minutes.
+    RetryJob(u64),
 }
 
 impl Step {
@@ -63,13 +65,14 @@ impl Step {
             Self::Reboot(_) => "reboot",
             Self::Terminate(_) => "terminate",
             Self::Launch => "launch",
+            Self::RetryJob(_) => "retry_job",
         }
     }
 
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
             Self::Bind(id, _) | Self::Reboot(id) | Self::Terminate(id) => Some(id),
-            Self::Update(_) | Self::Launch => None,
+            Self::Update(_) | Self::Launch | Self::RetryJob(_) => None,
         }
     }
 }
@@ -106,4 +109,6 @@ pub enum Outcome {
     Refused(Ec2Error),
     /// No answer came. The next pass looks at what happened.
     Unknown(String),
+    /// Not tried in this pass.
+    Postponed,
 }

@@ -77,6 +77,7 @@ pub struct Reservation {
     /// As EC2 spells it. Only `active` is usable.
     pub state: String,
     pub is_block: bool,
+    pub instance_type: String,
     pub ends: Option<Time>,
     pub available: u32,
 }

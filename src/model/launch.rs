@@ -102,6 +102,9 @@ impl Ec2Error {
     /// Our code for a call that was never sent.
     pub const NO_CREDENTIALS: &str = "NoCredentials";
 
+    /// Our code for a terminate that waits for a hook.
+    pub const NOT_YET: &str = "NotYet";
+
     pub fn new(code: &str, message: impl Into<String>) -> Self {
         Self { code: code.to_owned(), message: message.into() }
     }

@@ -23,6 +23,8 @@ pub struct Memory {
 pub struct ClusterMemory {
     /// When this memory began. An instance from before then may have been in service.
     pub began: Option<Time>,
+    /// After the store was lost, admins get until then to set their holds again.
+    pub cautious_until: Option<Time>,
     /// Launch calls whose outcome is not known yet.
     pub orders: Vec<Order>,
     pub orders_placed: u64,
@@ -50,7 +52,7 @@ pub struct NodeMemory {
     /// An admin's `repair`.
     pub asked: Option<Box<Asked>>,
     /// Slurm's `resume`, until it has an instance.
-    pub wanted: Option<Wanted>,
+    pub wanted: Option<Box<Wanted>>,
     pub refusal: Option<Box<Refusal>>,
     /// Since when EC2 has not listed the instance that the node has or points at.
     pub unlisted_since: Option<Time>,
@@ -97,7 +99,7 @@ pub struct Marks {
     pub job: Option<u64>,
     /// When `resume` asked for it.
     pub requested: Option<Time>,
-    /// When Slurm first had its address.
+    /// When Slurm was first seen to have its address.
     pub bound: Option<Time>,
     pub failure: Option<BootFailure>,
     /// We are about to terminate it, or have tried to.
@@ -175,9 +177,11 @@ pub struct Asked {
     pub force: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wanted {
     pub since: Time,
+    /// Every job that waits for it.
+    pub waiting: Vec<u64>,
     /// The multi-node job that needs it.
     pub job: Option<u64>,
 }

@@ -33,6 +33,8 @@ pub trait Slurm {
     async fn update(&self, nodes: &[NodeName], change: &Change) -> Result<(), SlurmError>;
     async fn bind(&self, bindings: &[Binding]) -> Result<(), SlurmError>;
     async fn reboot(&self, nodes: &[NodeName]) -> Result<(), SlurmError>;
+    /// Lifts the delay that Slurm puts on a requeued job.
+    async fn retry_job(&self, id: u64) -> Result<(), SlurmError>;
     /// Creates, moves or removes the maintenance reservation `nodewarden-<pool>`.
     async fn fence(&self, fence: &Fence) -> Result<(), SlurmError>;
 }

@@ -19,8 +19,19 @@ pub struct Probe {
     pub addresses: BTreeSet<IpAddr>,
     /// Nodes whose jobs matter.
     pub jobs: BTreeSet<NodeName>,
+    /// Status checks and scheduled events.
+    pub troubles: bool,
     /// A step waits for the answer, so it should not wait for EC2's next turn.
     pub urgent: bool,
+}
+
+impl Probe {
+    pub fn covers(&self, other: &Self) -> bool {
+        self.ids.is_superset(&other.ids)
+            && self.addresses.is_superset(&other.addresses)
+            && self.jobs.is_superset(&other.jobs)
+            && self.troubles >= other.troubles
+    }
 }
 
 /// The latest word from EC2. Most of it is carried over from earlier passes.

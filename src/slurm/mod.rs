@@ -126,6 +126,10 @@ impl Slurm for Scontrol {
         self.in_batches(nodes, |batch| vec!["reboot".into(), hostlist::fold(batch)]).await
     }
 
+    async fn retry_job(&self, id: u64) -> Result<(), SlurmError> {
+        self.change(&["update", &format!("jobid={id}"), "starttime=now"]).await
+    }
+
     async fn fence(&self, fence: &Fence) -> Result<(), SlurmError> {
         fence::set(self, fence).await
     }

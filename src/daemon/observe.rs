@@ -1,0 +1,176 @@
+//! Builds a snapshot. Slurm is read whole every time; EC2 is asked only for what may have changed.
+
+use chrono::TimeDelta;
+
+use crate::{
+    config::Config,
+    model::{
+        instance::Instance,
+        launch::Ec2Error,
+        ports::{Clock, Ec2, Query, Slurm},
+        snapshot::{Cloud, Probe, Snapshot},
+        time::{Now, Time},
+    },
+};
+
+/// A full listing costs about 0.1 ms of CPU an instance, so it is repeated after this long for each.
+const LISTING_PAUSE: TimeDelta = TimeDelta::milliseconds(60);
+
+/// How one source answered. `Err` holds the cause.
+pub type Reading = (&'static str, Result<(), String>);
+
+#[derive(Default)]
+pub struct Observer {
+    ec2: Ec2Reader,
+    inactive_partitions: Vec<String>,
+    partitions_read: Turn,
+    /// The last two times that `scontrol` took.
+    slurm_took: [TimeDelta; 2],
+}
+
+#[derive(Default)]
+struct Ec2Reader {
+    cloud: Cloud,
+    listed: Turn,
+    changes_read: Turn,
+    troubles_read: Turn,
+    reservations_read: Turn,
+}
+
+/// When a read last happened.
+#[derive(Clone, Copy, Default)]
+struct Turn(Option<Time>);
+
+impl Turn {
+    /// Passes do not come on the dot, so a turn that is nearly due is taken now.
+    fn is_due(self, interval: TimeDelta, config: &Config, now: Now) -> bool {
+        self.0.is_none_or(|last| now.since(last) >= interval - config.poll / 2)
+    }
+}
+
+impl Observer {
+    /// Absent unless both Slurm's nodes and EC2's instances were read whole.
+    pub async fn observe(
+        &mut self,
+        slurm: &impl Slurm,
+        ec2: &impl Ec2,
+        clock: &impl Clock,
+        config: &Config,
+        probe: &Probe,
+    ) -> (Option<Snapshot>, Vec<Reading>) {
+        let (start, mut readings) = (clock.now(), Vec::new());
+        let timed_nodes = async { (slurm.nodes().await, clock.now().since(start.steady)) };
+        let ((listing, took), asked) =
+            tokio::join!(biased; timed_nodes, self.ec2.read(ec2, config, probe, start, &mut readings));
+        let asked = note(&mut readings, "EC2's instances", asked);
+        let Some((listing, mut asked)) = note(&mut readings, "Slurm's nodes", listing).zip(asked) else {
+            return (None, readings);
+        };
+        self.slurm_took = [took, self.slurm_took[0]];
+
+        if self.partitions_read.is_due(config.poll * 12, config, start) {
+            self.partitions_read = Turn(Some(start.steady));
+            if let Some(names) = note(&mut readings, "Slurm's partitions", slurm.inactive_partitions().await) {
+                self.inactive_partitions = names;
+            }
+        }
+        let mut jobs = Vec::new();
+        if !probe.jobs.is_empty() {
+            asked.jobs.clone_from(&probe.jobs);
+            jobs = note(&mut readings, "Slurm's jobs", slurm.jobs(&Vec::from_iter(probe.jobs.iter().cloned())).await)
+                .unwrap_or_default();
+        }
+        let snapshot = Snapshot {
+            inactive_partitions: self.inactive_partitions.clone(),
+            jobs,
+            troubles_are_fresh: readings.contains(&(TROUBLES, Ok(()))),
+            asked,
+            ..Snapshot::new(clock.now(), listing, std::mem::take(&mut self.ec2.cloud))
+        };
+        (Some(snapshot), readings)
+    }
+
+    /// Takes back what the next snapshot builds on.
+    pub fn keep(&mut self, snapshot: Snapshot) {
+        self.ec2.cloud = snapshot.cloud;
+    }
+
+    /// The poll, stretched so that reading takes at most a twentieth of slurmctld's time. One slow reply does not count.
+    pub fn pause(&self, config: &Config) -> TimeDelta {
+        (self.slurm_took[0].min(self.slurm_took[1]) * 20).clamp(config.poll, config.poll * 4)
+    }
+}
+
+const TROUBLES: &str = "EC2's status checks";
+
+fn note<T>(readings: &mut Vec<Reading>, source: &'static str, result: Result<T, impl ToString>) -> Option<T> {
+    readings.push((source, result.as_ref().map(|_| ()).map_err(ToString::to_string)));
+    result.ok()
+}
+
+impl Ec2Reader {
+    /// Returns what was looked up.
+    async fn read(
+        &mut self,
+        ec2: &impl Ec2,
+        config: &Config,
+        probe: &Probe,
+        now: Now,
+        readings: &mut Vec<Reading>,
+    ) -> Result<Probe, Ec2Error> {
+        let (tick, this_turn) = (config.poll * 2, Turn(Some(now.steady)));
+        let ticks = self.changes_read.is_due(tick, config, now);
+        let size = i32::try_from(self.cloud.instances.len()).unwrap_or(i32::MAX);
+        if ticks && self.listed.is_due(LISTING_PAUSE * size, config, now) {
+            let listing = ec2.list(Query::All).await?;
+            self.cloud.instances = listing.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+            self.listed = this_turn;
+        } else if ticks {
+            self.merge(ec2.list(Query::NotRunning).await?);
+        }
+        let mut asked = Probe::default();
+        if ticks || probe.urgent {
+            self.look_up(ec2, probe).await?;
+            (asked.ids, asked.addresses) = (probe.ids.clone(), probe.addresses.clone());
+        }
+        if ticks {
+            self.changes_read = this_turn;
+        }
+
+        let shortest =
+            config.pools.iter().map(|pool| pool.timeouts.ec2_impaired / 3).fold(config.poll * 12, TimeDelta::min);
+        asked.troubles = probe.troubles || ticks && self.troubles_read.is_due(shortest, config, now);
+        if asked.troubles {
+            self.troubles_read = this_turn;
+            if let Some(troubles) = note(readings, TROUBLES, ec2.troubles().await) {
+                self.cloud.troubles = troubles;
+            }
+        }
+        let ids: Vec<_> = config.pools.iter().filter_map(|pool| pool.launch.as_ref()?.reservation.clone()).collect();
+        if !ids.is_empty() && self.reservations_read.is_due(config.poll * 12, config, now) {
+            self.reservations_read = this_turn;
+            if let Some(reservations) = note(readings, "EC2's capacity reservations", ec2.reservations(&ids).await) {
+                self.cloud.reservations = reservations;
+            }
+        }
+        Ok(asked)
+    }
+
+    async fn look_up(&mut self, ec2: &impl Ec2, probe: &Probe) -> Result<(), Ec2Error> {
+        if !probe.addresses.is_empty() {
+            self.merge(ec2.list(Query::Addresses(&Vec::from_iter(probe.addresses.iter().copied()))).await?);
+        }
+        if !probe.ids.is_empty() {
+            let found = ec2.list(Query::Ids(&Vec::from_iter(probe.ids.iter().cloned()))).await?;
+            for id in &probe.ids {
+                self.cloud.instances.remove(id);
+            }
+            self.merge(found);
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, instances: Vec<Instance>) {
+        self.cloud.instances.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
+    }
+}

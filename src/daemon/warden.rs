@@ -1,0 +1,343 @@
+//! The cycle that `run`, `plan` and `simulate` share: observe, plan, guard, save, execute, record.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use chrono::TimeDelta;
+
+use super::{
+    execute::Rounds,
+    observe::{Observer, Reading},
+};
+use crate::{
+    config::Config,
+    model::{
+        action::{Action, Change, Outcome, Step},
+        event::{Event, Kind},
+        memory::Memory,
+        names::NodeName,
+        ports::{Clock, Ec2, Slurm},
+        snapshot::Snapshot,
+        time::{Time, human},
+    },
+    policy::{self, Plan, guard, orders::Queue, record, requests},
+    store::{self, Changes, Store},
+};
+
+/// Passes that may follow one another with no pause.
+const MAX_HURRIED: u32 = 8;
+/// At EC2's two launch calls a second, more would keep the next pass waiting.
+const MAX_ORDERS: usize = 20;
+/// Events kept for the history while the store cannot be written.
+const MAX_UNSAVED: usize = 10_000;
+const PRUNE_INTERVAL: TimeDelta = TimeDelta::hours(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Act,
+    /// Nothing is changed in Slurm or EC2; `would_act` events tell what would be.
+    DryRun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// A step is done or a question open, so the next is due at once.
+    Again,
+    Rest(TimeDelta),
+}
+
+pub struct Warden<S, E, C> {
+    slurm: S,
+    ec2: E,
+    clock: C,
+    store: Store,
+    config: Config,
+    mode: Mode,
+    report: Box<dyn FnMut(&Event)>,
+    /// Instances at these addresses are never terminated.
+    pub own_addresses: Vec<IpAddr>,
+    memory: Memory,
+    observer: Observer,
+    plan: Plan,
+    problem: Option<String>,
+    unsaved: Vec<Event>,
+    taken: i64,
+    hurried: u32,
+    pruned: Option<Time>,
+}
+
+impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
+    pub fn open(
+        slurm: S,
+        ec2: E,
+        clock: C,
+        mut store: Store,
+        config: Config,
+        mode: Mode,
+        report: Box<dyn FnMut(&Event)>,
+    ) -> store::Result<Self> {
+        let (memory, set_aside) = (store.memory()?, store.set_aside.take());
+        let mut warden = Self {
+            slurm,
+            ec2,
+            clock,
+            store,
+            config,
+            mode,
+            report,
+            own_addresses: Vec::new(),
+            memory,
+            observer: Observer::default(),
+            plan: Plan::default(),
+            problem: None,
+            unsaved: Vec::new(),
+            taken: 0,
+            hurried: 0,
+            pruned: None,
+        };
+        if let Some((path, damage)) = set_aside {
+            let (now, wait) = (warden.clock.now(), warden.config.safety.canary_after);
+            warden.memory.cluster.cautious_until = Some(now.steady + wait);
+            let message = format!(
+                "the store was moved to {} ({damage}). Its holds and history are not in the new one, so no node that has served loses its instance for {}: set holds again",
+                path.display(),
+                human(wait)
+            );
+            warden.note(Event::new(now.wall, Kind::StoreSetAside, message).with("path", path.to_string_lossy()));
+        }
+        Ok(warden)
+    }
+
+    /// Starts a dry run from what the daemon remembers.
+    pub fn remember(&mut self, memory: Memory) {
+        self.memory = memory;
+    }
+
+    pub fn reconfigure(&mut self, config: Config) {
+        // What EC2 listed was judged by the old tags.
+        if config.cluster.tags != self.config.cluster.tags {
+            self.observer = Observer::default();
+        }
+        self.config = config;
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// The latest verdicts and actions.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Why the last pass could not read Slurm or EC2, or could not save.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn into_store(self) -> Store {
+        self.store
+    }
+
+    /// Reports an event from outside the cycle, and keeps it in the history.
+    pub fn note(&mut self, event: Event) {
+        self.commit(vec![event], None);
+    }
+
+    pub async fn pass(&mut self) -> Pace {
+        self.problem = None;
+        self.take_requests();
+        let (snapshot, readings) =
+            self.observer.observe(&self.slurm, &self.ec2, &self.clock, &self.config, &self.plan.probe).await;
+        self.note_readings(&readings, snapshot.is_some());
+        let mut again = false;
+        if let Some(mut snapshot) = snapshot {
+            snapshot.own_addresses.clone_from(&self.own_addresses);
+            again = self.plan_and_act(&snapshot).await;
+            self.observer.keep(snapshot);
+        }
+        self.prune();
+        self.hurried = if again && self.hurried < MAX_HURRIED { self.hurried + 1 } else { 0 };
+        if self.hurried > 0 { Pace::Again } else { Pace::Rest(self.observer.pause(&self.config)) }
+    }
+
+    /// Returns whether the next pass has something to do at once.
+    async fn plan_and_act(&mut self, snapshot: &Snapshot) -> bool {
+        let mut plan = policy::plan(snapshot, &mut self.memory, &self.config);
+        let mut events = std::mem::take(&mut plan.events);
+        for veto in guard::enforce(&mut plan, snapshot, &self.memory, &self.config) {
+            events.extend(self.complaint(&veto.node.as_ref().map(NodeName::to_string).unwrap_or_default(), veto));
+        }
+        let question_is_open = plan.probe.urgent && !snapshot.asked.covers(&plan.probe);
+        self.plan = plan;
+        let saved = self.commit(events, Some(snapshot));
+        if self.mode == Mode::DryRun {
+            self.tell_what_would_be_done();
+            return question_is_open;
+        }
+        // What cannot be remembered must not be done, unless it only brings a node back.
+        let is_gentle =
+            |action: &&Action| matches!(action.step, Step::Bind(..) | Step::Update(Change::Idle | Change::Resume));
+        let actions: Vec<_> = self.plan.actions.iter().filter(|action| saved || is_gentle(action)).cloned().collect();
+        let (stepped, launches) = self.run_steps(&actions).await;
+        let launched = saved && self.launch(&launches, snapshot).await;
+        self.set_fences().await;
+        stepped || launched || question_is_open
+    }
+
+    /// Returns whether any step was done, and the nodes that are ready to launch.
+    async fn run_steps(&mut self, actions: &[Action]) -> (bool, Vec<NodeName>) {
+        let (mut rounds, mut stepped) = (Rounds::new(actions), false);
+        while let Some(outcomes) = rounds.next(&self.slurm, &self.ec2).await {
+            if outcomes.is_empty() {
+                continue;
+            }
+            let (now, pools): (_, HashMap<_, _>) = (self.clock.now(), self.config.members().collect());
+            stepped |= outcomes.iter().any(|(_, outcome)| *outcome == Outcome::Done);
+            let events = outcomes.iter().filter_map(|(action, outcome)| {
+                let pool = action.node.as_ref().and_then(|node| pools.get(node)).map(|pool| &pool.name);
+                record::step(&mut self.memory, action, pool, outcome, now)
+            });
+            let events = events.collect();
+            self.commit(events, None);
+        }
+        (stepped, rounds.launches())
+    }
+
+    /// Returns whether any node's lot has changed.
+    async fn launch(&mut self, nodes: &[NodeName], snapshot: &Snapshot) -> bool {
+        if nodes.is_empty() && self.memory.cluster.orders.is_empty() {
+            return false;
+        }
+        let config = self.config.clone();
+        let mut queue = Queue::new(nodes, snapshot, &self.memory, &config);
+        let mut changed = false;
+        for _ in 0..MAX_ORDERS {
+            let mut refusals = Vec::new();
+            let order = queue.next(&mut self.memory, self.clock.now(), &mut refusals);
+            changed |= !refusals.is_empty();
+            // The token is on disk before EC2 hears of it.
+            let (true, Some(order)) = (self.commit(refusals, None), order) else { break };
+            let reply = self.ec2.launch(&order).await;
+            let events = record::launch(&mut self.memory, &order, reply, snapshot, &config, self.clock.now());
+            self.commit(events, None);
+            changed = true;
+        }
+        changed
+    }
+
+    async fn set_fences(&mut self) {
+        for fence in std::mem::take(&mut self.plan.fences) {
+            let error = self.slurm.fence(&fence).await.err().map(|error| error.to_string());
+            let event = record::fence(&mut self.memory, &fence, error, self.clock.now());
+            self.commit(Vec::from_iter(event), None);
+        }
+    }
+
+    fn tell_what_would_be_done(&mut self) {
+        for action in self.plan.actions.clone() {
+            let (name, instance) = (action.step.name(), action.step.instance());
+            let subject = [action.node.as_ref().map(NodeName::as_str), instance.map(|id| id.as_str())];
+            let subject = subject.into_iter().flatten().collect::<Vec<_>>().join(" ");
+            let event =
+                Event::new(self.clock.now().wall, Kind::WouldAct, format!("would {name} {subject}: {}", action.why));
+            let event = Event { node: action.node.clone(), ..event }.instance(instance).with("action", name);
+            if let Some(event) = self.complaint(&format!("{name} {subject}"), event) {
+                (self.report)(&event);
+            }
+        }
+    }
+
+    fn take_requests(&mut self) {
+        // A store that cannot be read cannot be written either, which `commit` reports.
+        let waiting = self.store.requests_after(self.taken).unwrap_or_default();
+        let Some(&(last, _)) = waiting.last() else { return };
+        let now = self.clock.now();
+        let events = waiting.into_iter().flat_map(|(_, request)| match request {
+            Ok(request) => requests::apply(&request, &mut self.memory, &self.config, now),
+            Err(error) => vec![Event::new(now.wall, Kind::ActionFailed, format!("a request was dropped: {error}"))],
+        });
+        let events = events.collect();
+        self.taken = last;
+        self.commit(events, None);
+    }
+
+    fn note_readings(&mut self, readings: &[Reading], whole: bool) {
+        let (now, mut events) = (self.clock.now().wall, Vec::new());
+        for (source, result) in readings {
+            match result {
+                Ok(()) if record::withdraw(&mut self.memory.cluster, Kind::ReadFailed, source) => {
+                    events.push(
+                        Event::new(now, Kind::Recovered, format!("{source} can be read again")).with("source", source),
+                    );
+                }
+                Ok(()) => {}
+                Err(cause) => {
+                    let message =
+                        format!("cannot read {source}{}: {cause}", if whole { "" } else { ", so nothing is changed" });
+                    self.problem = self.problem.take().or_else(|| (!whole).then(|| message.clone()));
+                    events.extend(
+                        self.complaint(source, Event::new(now, Kind::ReadFailed, message).with("source", source)),
+                    );
+                }
+            }
+        }
+        if !events.is_empty() {
+            self.commit(events, None);
+        }
+    }
+
+    fn complaint(&mut self, subject: &str, event: Event) -> Option<Event> {
+        record::complain(&mut self.memory.cluster, subject, event, self.clock.now())
+    }
+
+    /// Saves memory and `events`, then reports them. Returns whether they are on disk.
+    fn commit(&mut self, events: Vec<Event>, snapshot: Option<&Snapshot>) -> bool {
+        let reported = self.unsaved.len();
+        self.unsaved.extend(events);
+        let verdicts = snapshot.map(|snapshot| (self.plan.nodes.as_slice(), snapshot.now));
+        let result =
+            self.store.save(&Changes { memory: &self.memory, verdicts, events: &self.unsaved, taken: self.taken });
+        self.unsaved[reported..].iter().for_each(&mut self.report);
+        let now = self.clock.now().wall;
+        let news = match &result {
+            Ok(()) => {
+                self.unsaved.clear();
+                // A small write may fit where a pass's does not.
+                let recovered = snapshot.is_some() && record::withdraw(&mut self.memory.cluster, Kind::StoreFailed, "");
+                recovered
+                    .then(|| Event::new(now, Kind::Recovered, "the store can be written again").with("source", "store"))
+            }
+            Err(error) => {
+                self.unsaved.truncate(MAX_UNSAVED);
+                let message = format!(
+                    "cannot write the store in {}, so nothing is launched or destroyed: {error}",
+                    self.config.cluster.state_dir.display()
+                );
+                self.problem = Some(message.clone());
+                self.complaint("", Event::new(now, Kind::StoreFailed, message))
+            }
+        };
+        if let Some(event) = news {
+            (self.report)(&event);
+            self.unsaved.push(event);
+        }
+        result.is_ok()
+    }
+
+    fn prune(&mut self) {
+        let (now, history) = (self.clock.now(), &self.config.history);
+        let due = self.pruned.is_none_or(|last| now.since(last) >= PRUNE_INTERVAL);
+        // The earlier clock, so that a step forward erases nothing.
+        if due && self.store.prune(now.wall.min(now.steady) - history.retention, history.max_events).is_ok() {
+            self.pruned = Some(now.steady);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! What the rules work on: one node's `Case`, and the `Desk` that all cases share.
+
+use std::collections::HashSet;
+
+use chrono::TimeDelta;
+
+use super::{Plan, record};
+use crate::{
+    config::{Config, Pool},
+    model::{
+        event::{Event, Kind},
+        instance::Instance,
+        memory::{ClusterMemory, Launch, Marks, NodeMemory, Phase, PoolMemory, Progress},
+        names::{InstanceId, NodeName},
+        node::{Flags, Node},
+        snapshot::Snapshot,
+        time::{Now, Time},
+    },
+};
+
+/// What EC2 says of a node's launch.
+#[derive(Clone, Copy, Debug)]
+pub enum Backing<'a> {
+    /// It has no launch.
+    Vacant,
+    Running(&'a Instance),
+    Stopped(&'a Instance),
+    Terminated(Option<&'a Instance>),
+    Unlisted,
+    /// Alive, but without our tags.
+    Foreign,
+}
+
+pub struct Case<'a> {
+    pub node: &'a Node,
+    pub pool: &'a Pool,
+    pub memory: &'a mut NodeMemory,
+    pub backing: Backing<'a>,
+    pub now: Now,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(node: &'a Node, pool: &'a Pool, memory: &'a mut NodeMemory, now: Now) -> Self {
+        Self { node, pool, memory, backing: Backing::Vacant, now }
+    }
+
+    pub fn launch(&self) -> Option<&Launch> {
+        self.memory.launch.as_ref()
+    }
+
+    pub fn id(&self) -> Option<&InstanceId> {
+        self.launch().map(|launch| &launch.instance)
+    }
+
+    /// Its instance, if there is one to terminate.
+    pub fn instance(&self) -> Option<&'a Instance> {
+        match self.backing {
+            Backing::Running(instance) | Backing::Stopped(instance) => Some(instance),
+            _ => None,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.backing, Backing::Running(_))
+    }
+
+    pub fn is_in(&self, phase: Phase) -> bool {
+        self.launch().is_some_and(|launch| launch.phase == phase)
+    }
+
+    pub fn marked(&self, test: impl FnOnce(&Marks) -> bool) -> bool {
+        self.launch().is_some_and(|launch| test(&launch.marks))
+    }
+
+    pub fn mark(&mut self, change: impl FnOnce(&mut Marks)) {
+        if let Some(launch) = &mut self.memory.launch {
+            change(&mut launch.marks);
+        }
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        self.memory.repair.as_ref().map(|repair| &repair.progress)
+    }
+
+    pub fn advance(&mut self, change: impl FnOnce(&mut Progress)) {
+        if let Some(repair) = &mut self.memory.repair {
+            change(&mut repair.progress);
+        }
+    }
+
+    /// Whether `limit` has gone by since `mark`, if there is one.
+    pub fn outlasted(&self, mark: Option<Time>, limit: TimeDelta) -> bool {
+        mark.is_some_and(|mark| self.now.since(mark) >= limit)
+    }
+
+    /// Whether it takes, or should take, an instance's place in the cluster.
+    pub fn is_powered(&self) -> bool {
+        self.launch().is_some() || !self.node.is_off()
+    }
+
+    /// Whether the slurmd that Slurm last heard from is this launch's, and not its predecessor's.
+    pub fn has_registered(&self) -> bool {
+        let (Some(launch), Some(start)) = (self.launch(), self.node.slurmd_start) else { return false };
+        // For our own launch we know the predecessor, so the clocks need not agree closely.
+        let slack = TimeDelta::seconds(if launch.ours { 60 } else { 1 });
+        !self.node.is_off()
+            && !self.node.has(Flags::POWERING_UP)
+            && launch.slurmd_start != Some(start)
+            && self.instance().is_some_and(|instance| start + slack >= instance.launched)
+    }
+
+    /// An event about this node and its launch.
+    pub fn event(&self, kind: Kind, message: impl Into<String>) -> Event {
+        Event::new(self.now.wall, kind, message).node(&self.node.name).pool(&self.pool.name).instance(self.id())
+    }
+}
+
+/// Pool nodes whose instance, if they have one, we could not recognise.
+#[derive(Default)]
+pub struct Unaccounted {
+    pub missing: bool,
+    pub garbled: bool,
+}
+
+pub struct Desk<'a> {
+    pub snapshot: &'a Snapshot,
+    pub config: &'a Config,
+    pub cluster: &'a mut ClusterMemory,
+    pub now: Now,
+    pub plan: Plan,
+    /// Nodes in no pool.
+    pub outsiders: Vec<&'a Node>,
+    /// Nodes with a launch call under way.
+    pub ordered: HashSet<NodeName>,
+    pub unaccounted: Unaccounted,
+    /// slurmctld has forgotten a node that was in service.
+    pub state_lost: bool,
+}
+
+impl<'a> Desk<'a> {
+    pub fn new(snapshot: &'a Snapshot, config: &'a Config, cluster: &'a mut ClusterMemory) -> Self {
+        Self {
+            snapshot,
+            config,
+            now: snapshot.now,
+            plan: Plan::default(),
+            outsiders: Vec::new(),
+            ordered: cluster.orders.iter().flat_map(|order| order.nodes.iter().cloned()).collect(),
+            unaccounted: Unaccounted::default(),
+            state_lost: false,
+            cluster,
+        }
+    }
+
+    pub fn pool(&self, pool: &Pool) -> &PoolMemory {
+        &self.cluster.pools[&pool.name]
+    }
+
+    pub fn pool_mut(&mut self, pool: &Pool) -> &mut PoolMemory {
+        self.cluster.pools.entry(pool.name.clone()).or_default()
+    }
+
+    pub fn event(&self, kind: Kind, message: impl Into<String>) -> Event {
+        Event::new(self.now.wall, kind, message)
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        self.plan.events.push(event);
+    }
+
+    /// Tells of a lasting problem, but not on every pass.
+    pub fn complain(&mut self, subject: &str, event: Event) {
+        self.plan.events.extend(record::complain(self.cluster, subject, event, self.now));
+    }
+
+    /// Whether EC2 was asked about `id` in this pass. If not, the next pass comes at once and asks.
+    pub fn confirm(&mut self, id: &InstanceId) -> bool {
+        let confirmed = self.snapshot.confirms(id);
+        if !confirmed {
+            self.plan.probe.ids.insert(id.clone());
+            self.plan.probe.urgent = true;
+        }
+        confirmed
+    }
+
+    /// Why `instance` must never be terminated, whatever its tags say.
+    pub fn off_limits(&self, instance: &Instance) -> Option<String> {
+        if instance.addresses.iter().any(|address| self.snapshot.own_addresses.contains(address)) {
+            return Some("it is this host; make cluster.tags single out compute nodes".into());
+        }
+        let user = self.outsiders.iter().filter(|node| points_at(node, instance)).map(|node| &node.name).min()?;
+        Some(format!("{user}, which is in no pool, has its address"))
+    }
+
+    /// Takes the one turn that doubtful instances get in each `canary_after`.
+    pub fn take_slow_turn(&mut self, id: &InstanceId) -> bool {
+        let due =
+            self.cluster.last_slow_release.is_none_or(|last| self.now.since(last) >= self.config.safety.canary_after);
+        let taken = due && self.confirm(id);
+        if taken {
+            self.cluster.last_slow_release = Some(self.now.steady);
+        }
+        taken
+    }
+}
+
+pub fn points_at(node: &Node, instance: &Instance) -> bool {
+    node.instance_id.as_ref() == Some(&instance.id)
+        || node.address.is_some_and(|address| instance.addresses.contains(&address))
+}

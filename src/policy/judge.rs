@@ -1,0 +1,177 @@
+//! Which rules a node falls under, and the rules that come before all others.
+
+use super::{
+    bootstrap,
+    case::{Backing, Case, Desk},
+    finding::{Finding, Jobs, Other, Remedy, Restraint},
+    health,
+    reason::{self, Claim},
+    track, vacant,
+};
+use crate::model::{
+    instance::Instance,
+    launch::{Ec2Error, ErrorClass},
+    memory::Phase,
+    node::{Base, Flags},
+    time::Time,
+    verdict::{BootFailure, Verdict},
+};
+
+pub fn judge(case: &Case, desk: &Desk) -> Finding {
+    let claim = reason::claim(case.node, &desk.config.reasons);
+    let finding =
+        unmanaged(case).or_else(|| stopping(case, &claim, desk)).unwrap_or_else(|| by_backing(case, &claim, desk));
+    let Some(hold) = &case.memory.hold else { return finding };
+    // A hold stops repairs, not a job's launch, nor a forced stop of the fleet.
+    let exempt =
+        finding.remedy == Remedy::Retire(Jobs::End) || finding.remedy == Remedy::Launch && !case.pool.is_static();
+    if exempt {
+        return finding;
+    }
+    Finding::held(format!("{} holds it: {}", hold.who, hold.reason))
+        .until(hold.until)
+        .next("`nodewarden release` ends the hold")
+}
+
+fn unmanaged(case: &Case) -> Option<Finding> {
+    let why = match case.backing {
+        _ if case.node.state.base == Base::Future => "it is a FUTURE node",
+        Backing::Foreign if !case.node.is_off() => "its instance lacks our tags",
+        _ => return None,
+    };
+    Some(Finding::new(Verdict::Unmanaged, why))
+}
+
+/// While the fleet or the pool is stopped, nodes are emptied and then kept out of scheduling.
+fn stopping(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
+    let (why, force) = match (&case.pool.stopped, &desk.cluster.stop) {
+        (Some(why), _) => (why.clone(), true),
+        (None, Some(stop)) => (format!("{} stopped the fleet", stop.who), stop.force),
+        (None, None) => return None,
+    };
+    let node = case.node;
+    if is_drain_hold(case, claim) && (!force || !case.is_powered()) {
+        return None;
+    }
+    let remedy = match case.backing {
+        Backing::Vacant if node.has(Flags::POWERING_DOWN | Flags::POWER_DOWN) => Remedy::None,
+        Backing::Vacant if node.has(Flags::POWERED_DOWN) => Remedy::Rest,
+        _ if node.is_off() => Remedy::Release,
+        // Slurm would hand a booting node's job straight back to it.
+        _ if node.has(Flags::POWERING_UP) && !node.is_down() => Remedy::Rest,
+        Backing::Terminated(_) | Backing::Stopped(_) => Remedy::Retire(Jobs::End),
+        _ => Remedy::Retire(if force { Jobs::End } else { Jobs::Wait }),
+    };
+    Some(Finding::waiting(why).remedy(remedy).next("`nodewarden fleet start` brings it back"))
+}
+
+fn by_backing(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
+    let node = case.node;
+    let booting = case.is_in(Phase::Booting);
+    match case.backing {
+        Backing::Vacant => vacant::judge(case, claim, desk),
+        _ if node.has(Flags::POWERING_DOWN) => released(),
+        Backing::Foreign => released(),
+        Backing::Terminated(_) | Backing::Stopped(_)
+            if node.has(Flags::POWERED_DOWN) && !(booting && node.is_down()) =>
+        {
+            released()
+        }
+        Backing::Terminated(instance) => dead(case, instance, "terminated"),
+        // An admin who drains a node and stops its instance wants to keep its disks.
+        Backing::Stopped(instance) => stand_off(case, claim).unwrap_or_else(|| dead(case, Some(instance), "stopped")),
+        Backing::Running(_) | Backing::Unlisted => match (&case.memory.asked, booting) {
+            (Some(asked), _) => {
+                let jobs = if asked.force { Jobs::End } else { Jobs::Wait };
+                Finding::unhealthy(
+                    format!("{} asked for repair: {}", asked.who, asked.reason),
+                    Remedy::Replace(jobs, Restraint::Free),
+                )
+            }
+            (None, true) => bootstrap::judge(case, claim, desk),
+            (None, false) => left_over(case, desk).unwrap_or_else(|| health::judge(case, claim, desk)),
+        },
+    }
+}
+
+fn released() -> Finding {
+    Finding::waiting("Slurm has powered it down").remedy(Remedy::Release)
+}
+
+fn dead(case: &Case, instance: Option<&Instance>, state: &str) -> Finding {
+    let remedy = Remedy::Replace(Jobs::End, Restraint::Free);
+    if case.marked(|marks| marks.doomed) {
+        return Finding::unhealthy(cause_so_far(case), remedy);
+    }
+    let reason = instance.and_then(|instance| instance.state_reason.as_deref());
+    let why = match reason {
+        Some(reason) => format!(
+            "its instance is {state} ({})",
+            if reason.message.is_empty() { &reason.code } else { &reason.message }
+        ),
+        None => format!("its instance is {state}"),
+    };
+    let finding = Finding::unhealthy(why, remedy);
+    match reason {
+        Some(reason) if reason.code.starts_with("Server.SpotInstance") => finding.with(|it| it.spot_reclaimed = true),
+        _ if !case.is_in(Phase::Booting) || case.node.has(Flags::POWER_DOWN) => finding,
+        Some(reason) if matches!(ErrorClass::of(&reason.code), ErrorClass::Capacity | ErrorClass::Quota) => {
+            let code = reason.code.rsplit('.').next().unwrap_or_default();
+            finding.with(|it| it.refusal = Some(Ec2Error::new(code, reason.message.as_str())))
+        }
+        _ => finding.with(|it| it.failure = Some(BootFailure::MissingInstance)),
+    }
+}
+
+/// Why the repair under way began, which our own Reason has since hidden.
+pub fn cause_so_far(case: &Case) -> String {
+    case.memory.repair.as_ref().map_or("we have begun to take it down".into(), |repair| repair.cause.to_string())
+}
+
+/// An instance that has served, of a node that Slurm now takes for powered down.
+fn left_over(case: &Case, desk: &Desk) -> Option<Finding> {
+    let since = case.launch()?.marks.off_since?;
+    if case.is_in(Phase::Lost) {
+        let deadline = since + desk.config.safety.slow_release_after;
+        let remedy = if case.now.steady >= deadline { Remedy::ReleaseSlowly } else { Remedy::None };
+        let finding =
+            Finding::waiting("slurmctld has forgotten that it is up").suspect().for_a_person(true).remedy(remedy);
+        return Some(
+            finding
+                .rule("safety.slow_release_after")
+                .until(deadline)
+                .next("restart slurmd on it, or its instance is released"),
+        );
+    }
+    let certain = case.marked(|marks| marks.suspended || marks.doomed) || case.node.has(Flags::POWERING_UP);
+    track::is_power_cycled(case).then(|| match certain {
+        true => released(),
+        false => powered_down_with_instance(case, since + case.pool.timeouts.orphan),
+    })
+}
+
+pub fn powered_down_with_instance(case: &Case, deadline: Time) -> Finding {
+    let finding = Finding::waiting("it is powered down, but its instance runs").rule("timeouts.orphan").until(deadline);
+    if case.now.steady >= deadline {
+        finding.remedy(Remedy::Release)
+    } else {
+        finding.next("its instance is terminated")
+    }
+}
+
+pub fn is_drain_hold(case: &Case, claim: &Claim) -> bool {
+    case.node.is_drained() && *claim == Claim::Unknown
+}
+
+/// People win: their drains and their maintenance reservations keep us out.
+pub fn stand_off(case: &Case, claim: &Claim) -> Option<Finding> {
+    if !is_drain_hold(case, claim) {
+        return case.node.has(Flags::MAINTENANCE).then(|| Finding::held("it is in a maintenance reservation"));
+    }
+    let user = case.node.reason.as_ref().and_then(|reason| reason.user.as_deref()).unwrap_or("someone");
+    let finding = Finding::held(format!("{user} drained it: {}", case.node.reason_text()))
+        .rule("reasons.replace")
+        .next("resume it with scontrol, or have it replaced with `nodewarden repair`")
+        .for_a_person(case.memory.stand_off.is_some_and(|stand_off| stand_off.reported));
+    Some(Finding { other: Some(Other::Drain), ..finding })
+}

@@ -1,0 +1,168 @@
+//! Pairs nodes with instances: by remembered launch, then by `InstanceId`, then by any private address.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
+
+use chrono::TimeDelta;
+
+use super::{
+    case::{Backing, Case, Desk},
+    reason,
+};
+use crate::model::{
+    instance::{Instance, InstanceState},
+    memory::{Launch, Marks, Phase},
+    names::InstanceId,
+    node::{Flags, Node},
+    time::Time,
+};
+
+/// How far the clocks of EC2, the head node and a compute node may differ.
+const SKEW: TimeDelta = TimeDelta::seconds(60);
+
+pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, desk: &mut Desk<'a>) {
+    let mut seekers = Vec::new();
+    for case in cases {
+        case.backing = backing(case.id(), desk);
+        if seeks(case, desk) {
+            seekers.push(case);
+        }
+    }
+    if seekers.is_empty() {
+        return;
+    }
+    let spare = desk.snapshot.cloud.instances.values().filter(|instance| is_spare(instance, claimed, desk));
+    let by_address: HashMap<IpAddr, &Instance> =
+        spare.flat_map(|instance| instance.addresses.iter().map(move |&address| (address, instance))).collect();
+    // Of two nodes with one address, the one that shows more life has it now.
+    seekers.sort_by_key(|case| (!case.node.answers(), !case.node.has(Flags::POWERING_UP), case.node.is_off()));
+    for case in seekers {
+        if let Some(launch) = adoption(case, &by_address, claimed, desk) {
+            claimed.insert(launch.instance.clone());
+            if let Some(former) = case.memory.launch.replace(launch) {
+                claimed.remove(&former.instance);
+            }
+            case.backing = backing(case.id(), desk);
+        }
+    }
+}
+
+/// Alive, ours, and nobody's.
+pub fn is_spare(instance: &Instance, claimed: &HashSet<InstanceId>, desk: &Desk) -> bool {
+    instance.ours
+        && instance.state != InstanceState::Terminated
+        && !claimed.contains(&instance.id)
+        && !desk.cluster.ended.contains_key(&instance.id)
+        && !desk.cluster.orders.iter().any(|order| instance.token.as_deref() == Some(&order.token))
+}
+
+fn backing<'a>(id: Option<&InstanceId>, desk: &Desk<'a>) -> Backing<'a> {
+    let Some(id) = id else { return Backing::Vacant };
+    match desk.snapshot.cloud.instances.get(id) {
+        listed if desk.cluster.ended.contains_key(id) => Backing::Terminated(listed),
+        None => Backing::Unlisted,
+        Some(instance) => match instance.state {
+            InstanceState::Terminated => Backing::Terminated(Some(instance)),
+            _ if !instance.ours => Backing::Foreign,
+            InstanceState::Running => Backing::Running(instance),
+            InstanceState::Stopped => Backing::Stopped(instance),
+        },
+    }
+}
+
+/// Whether the node may point at an instance that we do not remember for it.
+fn seeks(case: &Case, desk: &Desk) -> bool {
+    let node = case.node;
+    if node.address.is_none() && node.instance_id.is_none() {
+        return false;
+    }
+    let Some(launch) = case.launch() else {
+        return case.memory.wanted.is_none() && !desk.ordered.contains(&node.name);
+    };
+    match (case.instance(), node.address) {
+        _ if launch.ours && launch.marks.bound.is_none() => false,
+        (Some(instance), Some(address)) => !instance.addresses.contains(&address),
+        // A dead launch's address proves nothing: EC2 hands it to the next instance.
+        _ => node.instance_id.as_ref().is_some_and(|id| *id != launch.instance) || node.address != launch.address,
+    }
+}
+
+fn adoption(
+    case: &Case,
+    by_address: &HashMap<IpAddr, &Instance>,
+    claimed: &HashSet<InstanceId>,
+    desk: &Desk,
+) -> Option<Launch> {
+    let node = case.node;
+    let id = node.instance_id.as_ref().filter(|id| !claimed.contains(*id) && !desk.cluster.ended.contains_key(*id));
+    let named = id.and_then(|id| desk.snapshot.cloud.instances.get(id));
+    let addressed = node
+        .address
+        .filter(|&address| case.launch().is_none_or(|launch| launch.address != Some(address)))
+        .and_then(|address| by_address.get(&address).copied())
+        .filter(|instance| !claimed.contains(&instance.id) && could_be_at_address(case, instance));
+    // Slurm keeps an id after its instance is gone; it counts only while the node is bound to something.
+    let id_is_current = case.launch().is_none() && (node.address.is_some() || node.in_service());
+
+    let instance = match (named, addressed) {
+        (Some(named), _) if named.state != InstanceState::Terminated => named,
+        (Some(_), Some(addressed)) if node.slurmd_start >= Some(addressed.launched) => addressed,
+        (Some(dead), _) if id_is_current => dead,
+        (_, Some(addressed)) => addressed,
+        _ => {
+            // Not listed, so all that is known of its age is that it is no younger than a slurmd that it runs.
+            let began = node
+                .slurmd_start
+                .filter(|_| !looks_like_a_boot(node))
+                .map_or(case.now.steady, |start| case.now.mark(start));
+            return id.filter(|_| id_is_current && !node.is_off()).map(|id| launch(case, id, began));
+        }
+    };
+    if node.is_off() && !fits_unpowered(case, instance) {
+        return None;
+    }
+    let mut launch = launch(case, &instance.id, case.now.mark(instance.launched));
+    launch.marks.off_since = desk.cluster.orphans.get(&instance.id).map(|orphan| orphan.since);
+    Some(launch)
+}
+
+/// An instance that started after the node's silent slurmd did is another launch, unless the node awaits one.
+fn could_be_at_address(case: &Case, instance: &Instance) -> bool {
+    let node = case.node;
+    let newer_than = |time: Option<Time>| time.is_some_and(|time| instance.launched > time + SKEW);
+    match reason::timed_out(node) {
+        true => !newer_than(node.reason_time()),
+        false => {
+            node.answers() || node.has(Flags::POWERING_UP) || case.pool.is_static() || !newer_than(node.slurmd_start)
+        }
+    }
+}
+
+/// A young instance at a resting dynamic node's old address is more likely on its way to another node.
+fn fits_unpowered(case: &Case, instance: &Instance) -> bool {
+    let resting = !case.pool.is_static() && !case.node.is_down() && case.node.has(Flags::POWERED_DOWN);
+    let gone = instance.state == InstanceState::Terminated;
+    (instance.ours || gone) && !(resting && (gone || case.now.age(instance.launched) < case.pool.timeouts.orphan))
+}
+
+fn launch(case: &Case, id: &InstanceId, began: Time) -> Launch {
+    let young = case.pool.is_static() && !case.outlasted(Some(began), case.pool.timeouts.replacement);
+    let new = case.memory.was_off && !case.node.is_off() || case.launch().is_some() && !case.node.in_service();
+    let booting = new || looks_like_a_boot(case.node) || young && !case.node.in_service();
+    Launch {
+        instance: id.clone(),
+        address: None,
+        image: None,
+        began,
+        ours: false,
+        phase: if booting { Phase::Booting } else { Phase::Served },
+        slurmd_start: None,
+        marks: Marks::default(),
+    }
+}
+
+fn looks_like_a_boot(node: &Node) -> bool {
+    node.has(Flags::POWERING_UP | Flags::INVALID_REG) || reason::timed_out(node)
+}
