@@ -5,6 +5,7 @@ mod doctor;
 mod init;
 mod manual;
 mod output;
+mod run;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -23,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Watch the cluster, and repair broken nodes
+    Run(run::Args),
     /// Validate the config file, and show what it means
     CheckConfig(check_config::Args),
     /// Draft a config file from the running Slurm
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
 fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
     let path = cli.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH.as_ref());
     match cli.command {
+        Command::Run(args) => run::run(path, &args),
         Command::CheckConfig(args) => check_config::run(path, &args),
         Command::Init(args) => init::run(path, &args),
         Command::Doctor(args) => doctor::run(path, &args),

@@ -1,9 +1,15 @@
 //! Puts the cycle together with the real world.
 
 pub mod clock;
+mod errands;
 mod execute;
 pub mod host;
+mod last_call;
 pub mod lock;
 mod observe;
+mod outlets;
+mod reload;
+pub mod serve;
+mod systemd;
 pub mod wake;
 pub mod warden;

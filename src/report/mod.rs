@@ -3,25 +3,7 @@
 pub mod events_file;
 pub mod hook;
 pub mod log;
-
-use crate::model::event::{Event, Level};
-use events_file::EventsFile;
-use log::Log;
-
-/// The log and, unless this is a dry run, the events file.
-pub struct Reporter {
-    pub log: Log,
-    pub file: Option<EventsFile>,
-}
-
-impl Reporter {
-    pub fn tell(&mut self, event: &Event) {
-        self.log.event(event);
-        if let Some(complaint) = self.file.as_mut().and_then(|file| file.append(event)) {
-            self.log.remark(Level::Error, &complaint);
-        }
-    }
-}
+pub mod metrics;
 
 #[cfg(test)]
 mod tests {

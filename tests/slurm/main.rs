@@ -4,5 +4,6 @@
 #[macro_use]
 mod harness;
 
+mod alerting;
 mod setup;
 mod smoke;

@@ -1,0 +1,260 @@
+//! The cycle on the real cluster, and what happens between its passes.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    future::{pending, poll_fn},
+    path::PathBuf,
+    rc::Rc,
+    time::Duration,
+};
+
+use anyhow::bail;
+use chrono::Utc;
+use sd_notify::NotifyState;
+use serde_json::json;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::{Instant, sleep_until, timeout_at},
+};
+
+use super::{
+    clock::SystemClock,
+    errands::{Errands, News},
+    host,
+    last_call::{LastCalls, Patient},
+    lock::Lock,
+    outlets::Outlets,
+    reload, systemd,
+    wake::Bell,
+    warden::{Mode, Pace, Warden},
+};
+use crate::{
+    config::{self, Config, Trigger},
+    ec2::Aws,
+    model::event::{Event, Kind, Level},
+    report::metrics::Metrics,
+    slurm::Scontrol,
+    store::Store,
+};
+
+/// For hooks that are still running when the daemon stops.
+const LAST_WORDS: Duration = Duration::from_secs(10);
+
+/// Caught from the very start, since each would otherwise end the process in mid-step.
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+pub struct Daemon {
+    path: PathBuf,
+    once: bool,
+    mode: Mode,
+    warden: Warden<Scontrol, Patient<Aws>, SystemClock>,
+    outlets: Rc<RefCell<Outlets>>,
+    last_calls: Rc<LastCalls>,
+    signals: Signals,
+    bell: Option<Bell>,
+    _lock: Option<Lock>,
+}
+
+impl Daemon {
+    pub async fn open(path: PathBuf, mode: Mode, once: bool) -> anyhow::Result<Self> {
+        let signals = Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up: signal(SignalKind::hangup())?,
+        };
+        let config = config::load(&path)?;
+        let (dir, acts) = (config.cluster.state_dir.clone(), mode == Mode::Act);
+        let lock = acts.then(|| Lock::take(&dir)).transpose()?;
+        let store = if acts { Store::open(&dir)? } else { Store::in_memory()? };
+        let metrics = config.metrics.filter(|_| acts && !once).map(Metrics::serve).transpose()?;
+
+        let (slurm, aws, clock) = (Scontrol::new(&config.slurm), Aws::connect(&config).await?, SystemClock::load(&dir));
+        let outlets = Rc::new(RefCell::new(Outlets::new(&config, mode, metrics, Errands::new(aws.clone()))));
+        let last_calls = Rc::<LastCalls>::default();
+        let (ec2, told) = (Patient { ec2: aws, last_calls: last_calls.clone() }, outlets.clone());
+        let report = Box::new(move |event: &Event| told.borrow_mut().tell(event));
+        let mut warden = Warden::open(slurm, ec2, clock, store, config, mode, report)?;
+        warden.own_addresses = host::addresses()?;
+
+        let mut daemon = Self { path, once, mode, warden, outlets, last_calls, signals, bell: None, _lock: lock };
+        if acts {
+            daemon.or_warn("cannot save the clock, so a restart forgets its steps", clock.save(&dir));
+            daemon.bell = daemon.or_warn("cannot listen for requests, so they wait for a poll", Bell::install(&dir));
+        } else {
+            let memory = Store::read(&dir).and_then(|store| store.map(|store| store.memory()).transpose());
+            let memory = daemon.or_warn("this dry run knows of no holds or launches", memory);
+            daemon.warden.remember(memory.flatten().unwrap_or_default());
+        }
+        Ok(daemon)
+    }
+
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        if !self.once {
+            self.announce();
+        }
+        systemd::tell(NotifyState::Ready);
+        loop {
+            let pause = match self.pass().await {
+                Pace::Again => Duration::ZERO,
+                Pace::Rest(_) if self.once && !self.last_calls.any_running() => break,
+                Pace::Rest(pause) => pause.to_std().unwrap_or_default(),
+            };
+            if !self.rest(pause).await {
+                break;
+            }
+        }
+        let problem = self.warden.problem().filter(|_| self.once).map(str::to_owned);
+        self.stop().await;
+        match problem {
+            Some(problem) => bail!("{}", crate::model::text::printable(&problem, 2_000)),
+            None => Ok(()),
+        }
+    }
+
+    fn announce(&mut self) {
+        let (version, config) = (env!("CARGO_PKG_VERSION"), self.warden.config());
+        let dry_run = self.mode == Mode::DryRun;
+        let manner = if dry_run { " in a dry run, which changes nothing" } else { "" };
+        let message = format!("nodewarden {version} watches {}{manner}", size(config));
+        let event = Event::new(Utc::now(), Kind::DaemonStarted, message);
+        self.warden.note(event.with("version", version).with("dry_run", dry_run));
+    }
+
+    async fn pass(&mut self) -> Pace {
+        let hooks = &self.warden.config().hooks;
+        self.last_calls.wanted.set(hooks.iter().any(|hook| hook.on.contains(&Trigger::BeforeTerminate)));
+        // An address can move here, as in a failover of the head node.
+        if let Ok(addresses) = host::addresses() {
+            self.warden.own_addresses = addresses;
+        }
+        let began = Instant::now();
+        let pace = self.warden.pass().await;
+
+        let (problem, nodes) = (self.warden.problem(), &self.warden.plan().nodes);
+        systemd::show(problem, nodes);
+        if let Some(metrics) = &self.outlets.borrow().metrics {
+            metrics.passed(began.elapsed(), problem.is_none().then(Utc::now), nodes, &self.warden.memory().cluster);
+        }
+        self.start_last_calls();
+        pace
+    }
+
+    fn start_last_calls(&self) {
+        let ids = self.last_calls.begin();
+        if ids.is_empty() {
+            return;
+        }
+        let reports = self.warden.plan().nodes.iter();
+        let reports: HashMap<_, _> =
+            reports.filter_map(|report| Some((report.instance_id.as_ref()?, report))).collect();
+        for id in ids {
+            let mut input = json!({"time": Utc::now(), "event": Trigger::BeforeTerminate, "instance_id": id});
+            let report = reports.get(&id);
+            if let Some(report) = report {
+                let launch = self.warden.memory().nodes.get(&report.node).and_then(|node| node.launch.as_ref());
+                input["address"] = json!(launch.and_then(|launch| launch.address));
+                (input["node"], input["pool"]) = (json!(report.node), json!(report.pool));
+                (input["verdict"], input["why"]) = (json!(report.verdict), json!(report.why));
+            }
+            let (node, pool) = (report.map(|it| it.node.clone()), report.and_then(|it| it.pool.clone()));
+            let place = move |event| Event { node: node.clone(), pool: pool.clone(), ..event };
+            self.outlets.borrow_mut().errands.prepare_end(id, &input, place);
+        }
+    }
+
+    /// Waits until the next pass is due. Returns false if it is time to stop instead.
+    async fn rest(&mut self, pause: Duration) -> bool {
+        let due = Instant::now() + pause;
+        loop {
+            systemd::tell(NotifyState::Watchdog);
+            let alarm = due.min(Instant::now() + systemd::watchdog_interval());
+            tokio::select! {
+                biased;
+                _ = self.signals.terminate.recv() => return false,
+                _ = self.signals.interrupt.recv() => return false,
+                _ = self.signals.hang_up.recv() => {
+                    self.reload();
+                    return true;
+                }
+                Some(news) = next_news(&self.outlets) => {
+                    if self.take(news) && !self.last_calls.any_running() {
+                        return true;
+                    }
+                }
+                () = rung(self.bell.as_ref()) => return true,
+                () = sleep_until(alarm) => {
+                    if alarm == due {
+                        return true;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns whether a termination can now go ahead.
+    fn take(&mut self, news: News) -> bool {
+        news.events.into_iter().for_each(|event| self.warden.note(event));
+        news.may_terminate.map(|id| self.last_calls.end(id)).is_some()
+    }
+
+    fn reload(&mut self) {
+        systemd::tell(NotifyState::Reloading);
+        let event = match config::load(&self.path) {
+            Ok(config) => self.adopt(config),
+            Err(error) => Event::new(Utc::now(), Kind::ConfigRejected, format!("the old settings stay: {error:#}")),
+        };
+        self.warden.note(event);
+        systemd::tell(NotifyState::Ready);
+    }
+
+    fn adopt(&mut self, mut config: Config) -> Event {
+        let fixed = reload::keep_fixed(self.warden.config(), &mut config);
+        let mut message = format!("read {} again: {}", self.path.display(), size(&config));
+        if !fixed.is_empty() {
+            message += &format!(". The change to {} needs a restart", fixed.join(", "));
+        }
+        self.outlets.borrow_mut().configure(&config);
+        self.warden.reconfigure(config);
+        Event::new(Utc::now(), Kind::ConfigReloaded, message).with("needs_restart", fixed)
+    }
+
+    async fn stop(mut self) {
+        systemd::tell(NotifyState::Stopping);
+        // From here on, other commands must not take us for a daemon that will answer.
+        self.bell = None;
+        if !self.once {
+            self.warden.note(Event::new(Utc::now(), Kind::DaemonStopped, "nodewarden stops, as a signal asks"));
+        }
+        self.outlets.borrow().errands.close();
+        let deadline = Instant::now() + LAST_WORDS;
+        while let Ok(Some(news)) = timeout_at(deadline, next_news(&self.outlets)).await {
+            self.take(news);
+        }
+    }
+
+    fn or_warn<T>(&self, cost: &str, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+        result.inspect_err(|error| self.outlets.borrow().log.remark(Level::Warning, &format!("{cost}: {error}"))).ok()
+    }
+}
+
+/// Borrows only while it is polled, since taking news reports events.
+async fn next_news(outlets: &RefCell<Outlets>) -> Option<News> {
+    poll_fn(|context| outlets.borrow_mut().errands.poll_news(context)).await
+}
+
+async fn rung(bell: Option<&Bell>) {
+    match bell {
+        Some(bell) => bell.rung().await,
+        None => pending().await,
+    }
+}
+
+fn size(config: &Config) -> String {
+    let pools: Vec<_> = config.pools.iter().map(|pool| pool.name.as_str()).collect();
+    format!("{} nodes of cluster {} ({})", config.members().count(), config.cluster.name, pools.join(", "))
+}

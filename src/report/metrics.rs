@@ -1,0 +1,207 @@
+//! Prometheus metrics. A label is a pool's name or one of our own words, never a node or anyone's text.
+
+use std::{net::SocketAddr, sync::atomic::AtomicU64, time::Duration};
+
+use anyhow::anyhow;
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+use serde::Serialize;
+use serde_json::Value;
+use tiny_http::{Header, Response, Server};
+
+use crate::{
+    config::Config,
+    model::{
+        event::{Event, Kind},
+        launch::ErrorClass,
+        memory::ClusterMemory,
+        names::PoolName,
+        time::Time,
+        verdict::{BootFailure, NodeReport, Verdict, label},
+    },
+};
+
+type Labels = Vec<(&'static str, String)>;
+type Durations = Family<Labels, Histogram, fn() -> Histogram>;
+
+const VERDICTS: [Verdict; 4] = [Verdict::Healthy, Verdict::Waiting, Verdict::Held, Verdict::Unhealthy];
+const BOOT_FAILURES: [BootFailure; 6] = {
+    use BootFailure::*;
+    [MissingInstance, ResumeTimeout, GpuHealthCheck, InvalidRegistration, Ec2HealthCheck, ReplacementTimeout]
+};
+const ERROR_CLASSES: [ErrorClass; 6] = {
+    use ErrorClass::*;
+    [Capacity, Quota, Throttle, Unknown, Configuration, Permission]
+};
+const MINUTES: [f64; 13] = [0.5, 1., 2., 3., 5., 7., 10., 15., 20., 30., 60., 240., 1440.];
+const CYCLE_SECONDS: [f64; 10] = [0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 15., 60., 300.];
+
+pub struct Metrics {
+    nodes: Family<Labels, Gauge<u64, AtomicU64>>,
+    need_a_person: Family<Labels, Gauge<u64, AtomicU64>>,
+    breaker: Family<Labels, Gauge>,
+    protected: Family<Labels, Gauge>,
+    events: Family<Labels, Counter>,
+    bootstrap_failures: Family<Labels, Counter>,
+    launch_failures: Family<Labels, Counter>,
+    boots: Durations,
+    repairs: Durations,
+    cycles: Histogram,
+    last_good_cycle: Gauge,
+    /// Whose gauges are set.
+    pools: Vec<PoolName>,
+}
+
+impl Metrics {
+    /// Answers from a thread of its own, so also while a pass hangs.
+    pub fn serve(address: SocketAddr) -> anyhow::Result<Self> {
+        let server = Server::http(address)
+            .map_err(|error| anyhow!("cannot serve metrics on {address}: {error}; change metrics.port or .address"))?;
+        let mut registry = Registry::with_prefix("nodewarden");
+        let metrics = Self::new(&mut registry);
+        std::thread::spawn(move || answer(&server, &registry));
+        Ok(metrics)
+    }
+
+    fn new(registry: &mut Registry) -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let durations = || Durations::new_with_constructor(|| Histogram::new(MINUTES.map(|minutes| minutes * 60.)));
+        let r = registry;
+        Self {
+            nodes: add(r, "nodes", "Managed nodes, by verdict", Family::default()),
+            need_a_person: add(r, "nodes_needing_a_person", "Nodes that wait for a person", Family::default()),
+            breaker: add(r, "breaker_open", "1 while the breaker is open; no pool for orphans", Family::default()),
+            protected: add(r, "pool_protected", "1 while the pool has stopped launching", Family::default()),
+            events: add(r, "events", "Events, by name", Family::default()),
+            bootstrap_failures: add(r, "bootstrap_failures", "Launches that failed to boot", Family::default()),
+            launch_failures: add(r, "launch_failures", "Launches that EC2 refused", Family::default()),
+            boots: add(r, "boot_duration_seconds", "From launch to service", durations()),
+            repairs: add(r, "repair_duration_seconds", "From a fault to a usable node", durations()),
+            cycles: add(r, "cycle_duration_seconds", "One pass", Histogram::new(CYCLE_SECONDS)),
+            last_good_cycle: add(r, "last_good_cycle_timestamp_seconds", "When all was last read", Gauge::default()),
+            pools: Vec::new(),
+        }
+    }
+
+    /// Starts each counter at 0, since `increase()` misses the event that creates one.
+    pub fn configure(&mut self, config: &Config) {
+        self.pools = config.pools.iter().map(|pool| pool.name.clone()).collect();
+        // A pool that has left the config must not keep an alert firing.
+        self.nodes.clear();
+        self.need_a_person.clear();
+        self.breaker.clear();
+        self.protected.clear();
+        for pool in self.pools.iter().map(Some).chain([None]) {
+            Kind::ALL.iter().for_each(|kind| drop(self.events.get_or_create(&with(pool, "event", kind))));
+        }
+        for pool in self.pools.iter().map(Some) {
+            BOOT_FAILURES
+                .iter()
+                .for_each(|kind| drop(self.bootstrap_failures.get_or_create(&with(pool, "kind", kind))));
+            ERROR_CLASSES
+                .iter()
+                .for_each(|class| drop(self.launch_failures.get_or_create(&with(pool, "class", class))));
+            [&self.boots, &self.repairs].iter().for_each(|durations| drop(durations.get_or_create(&of(pool))));
+        }
+    }
+
+    pub fn count(&self, event: &Event) {
+        let (pool, detail) = (event.pool.as_ref(), |key| event.details.get(key));
+        let count = |family: &Family<Labels, Counter>, key| family.get_or_create(&with(pool, key, detail(key))).inc();
+        let observe = |durations: &Durations, key| {
+            if let Some(seconds) = detail(key).and_then(Value::as_f64) {
+                durations.get_or_create(&of(pool)).observe(seconds);
+            }
+        };
+        self.events.get_or_create(&with(pool, "event", event.event)).inc();
+        match event.event {
+            Kind::BootstrapFailure => _ = count(&self.bootstrap_failures, "kind"),
+            Kind::LaunchFailed => _ = count(&self.launch_failures, "class"),
+            Kind::NodeReady => observe(&self.boots, "boot_seconds"),
+            Kind::NodeRepaired => observe(&self.repairs, "repair_seconds"),
+            _ => {}
+        }
+    }
+
+    /// `good` is when the pass ended, if it could read and record everything.
+    pub fn passed(&self, took: Duration, good: Option<Time>, nodes: &[NodeReport], memory: &ClusterMemory) {
+        self.cycles.observe(took.as_secs_f64());
+        if let Some(time) = good {
+            self.last_good_cycle.set(time.timestamp());
+        }
+        self.breaker.get_or_create(&of(None)).set(memory.orphan_breaker.is_some().into());
+        for name in &self.pools {
+            let (pool, state) = (Some(name), memory.pools.get(name));
+            let members: Vec<_> = nodes.iter().filter(|node| node.pool.as_ref() == pool).collect();
+            for verdict in VERDICTS {
+                let count = members.iter().filter(|node| node.verdict == verdict).count();
+                self.nodes.get_or_create(&with(pool, "verdict", verdict)).set(count as u64);
+            }
+            let waiting = members.iter().filter(|node| node.needs_person).count();
+            self.need_a_person.get_or_create(&of(pool)).set(waiting as u64);
+            self.breaker.get_or_create(&of(pool)).set(state.is_some_and(|state| state.breaker.is_some()).into());
+            self.protected.get_or_create(&of(pool)).set(state.is_some_and(|state| state.protected.is_some()).into());
+        }
+    }
+}
+
+/// To Prometheus an empty label is an absent one.
+fn of(pool: Option<&PoolName>) -> Labels {
+    vec![("pool", pool.map(ToString::to_string).unwrap_or_default())]
+}
+
+fn with(pool: Option<&PoolName>, key: &'static str, variant: impl Serialize) -> Labels {
+    [of(pool), vec![(key, label(variant))]].concat()
+}
+
+fn answer(server: &Server, registry: &Registry) {
+    let content_type: Header =
+        "Content-Type: application/openmetrics-text; version=1.0.0; charset=utf-8".parse().expect("a valid header");
+    for request in server.incoming_requests() {
+        let mut text = String::new();
+        let response = if request.url().split('?').next() == Some("/metrics") && encode(&mut text, registry).is_ok() {
+            Response::from_data(text).with_header(content_type.clone())
+        } else {
+            Response::from_string("The metrics are at /metrics.\n").with_status_code(404)
+        };
+        let _ = request.respond(response);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regex_lite::Regex;
+
+    use super::*;
+    use crate::config::{Pool, PoolKind};
+
+    #[test]
+    fn the_rules_dashboard_and_manual_name_only_real_metrics() {
+        let mut registry = Registry::with_prefix("nodewarden");
+        let mut metrics = Metrics::new(&mut registry);
+        let pools = vec![Pool::new("gpu".parse().unwrap(), Vec::new(), PoolKind::Static)];
+        metrics.configure(&Config { pools, ..Config::default() });
+        metrics.passed(Duration::ZERO, None, &[], &ClusterMemory::default());
+        let mut served = String::new();
+        encode(&mut served, &registry).unwrap();
+
+        let manual = include_str!("../../docs/alerting.md");
+        let names = Regex::new(r"nodewarden_\w+").unwrap();
+        for text in [include_str!("../../monitoring/alerts.yml"), include_str!("../../monitoring/grafana.json"), manual]
+        {
+            assert!(names.is_match(text));
+            for name in names.find_iter(text).map(|name| name.as_str()) {
+                assert!([' ', '{'].iter().any(|end| served.contains(&format!("{name}{end}"))), "{name}");
+            }
+        }
+        for name in served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+            assert!(manual.contains(name), "docs/alerting.md lacks {name}");
+        }
+    }
+}
