@@ -1,16 +1,20 @@
-//! How the daemon tells others: metrics, the journal, hooks and consoles.
+//! How the daemon tells others: metrics, the journal, hooks, consoles, systemd and its exit status.
 
 use std::{
     fs,
     io::{Read, Write},
     net::TcpStream,
+    os::unix::net::UnixDatagram,
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Boot, Lab, STATIC_NODES, STATIC_POOL, namespace::CACHE, read, run, write_script};
+use crate::harness::{
+    Boot, Daemon, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, namespace::CACHE, read, run, write_script,
+};
 
 const NODE: &str = "gpu-st-g5-1";
 
@@ -139,4 +143,40 @@ fn the_manuals_journalctl_recipes_find_real_events(lab: &Lab) {
     let recipes = include_str!("../../docs/alerting.md").lines().filter(|line| line.starts_with("journalctl "));
     let found: Vec<_> = recipes.map(|recipe| run("sh", &["-c", &format!("exec 2>&1; {recipe}")])).collect();
     assert!(found.len() >= 5 && found.iter().all(|lines| lines.contains(NODE)), "{found:#?}");
+}
+
+on_slurm!(a_long_poll_delays_neither_the_watchdog_nor_a_wake, [v22_05]);
+fn a_long_poll_delays_neither_the_watchdog_nor_a_wake(lab: &Lab) {
+    let systemd = UnixDatagram::bind("/run/lab/notify").unwrap();
+    systemd.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    let hear = |wanted: &str| {
+        let mut buffer = [0; 1024];
+        while !systemd.recv(&mut buffer).map(|length| buffer[..length].starts_with(wanted.as_bytes())).expect(wanted) {}
+    };
+    lab.daemon.configure(&[GPU_POOL, "timeouts.poll = '1h'"]);
+    let mut command = lab.daemon.command(&["run"]);
+    command.envs([("NOTIFY_SOCKET", "/run/lab/notify"), ("WATCHDOG_USEC", "1000000")]);
+    lab.daemon.spawn(command);
+    ["READY=1", "STATUS=8 healthy", "WATCHDOG=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hear);
+
+    let cycles = lab.daemon.cycles();
+    UnixDatagram::unbound().unwrap().send_to(b"", format!("{}/wake.sock", Daemon::STATE_DIR)).unwrap();
+    hear("STATUS=");
+    assert_eq!(lab.daemon.cycles(), cycles + 1);
+
+    lab.daemon.signal(Signal::SIGHUP);
+    ["RELOADING=1", "READY=1"].into_iter().for_each(hear);
+    lab.daemon.signal(Signal::SIGTERM);
+    hear("STOPPING=1");
+    assert_eq!(lab.daemon.stop(Signal::SIGTERM), Some(0));
+}
+
+on_slurm!(a_single_blind_pass_exits_2_and_a_dry_one_writes_nothing, [v24_11]);
+fn a_single_blind_pass_exits_2_and_a_dry_one_writes_nothing(lab: &Lab) {
+    lab.daemon.configure(&[STATIC_POOL]);
+    lab.daemon.cli(&["run", "--once", "--dry-run"]).expect(0, &["would launch gpu-st-g5-1"]);
+    assert_eq!((fs::read_dir(Daemon::STATE_DIR).unwrap().count(), fs::exists(Daemon::EVENTS).unwrap()), (0, false));
+
+    lab.ec2.fault(json!({"action": "*", "error": "UnauthorizedOperation", "permanent": true}));
+    lab.daemon.cli(&["run", "--once"]).expect(2, &["ec2:DescribeInstances"]);
 }

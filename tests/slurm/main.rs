@@ -5,5 +5,6 @@
 mod harness;
 
 mod alerting;
+mod packages;
 mod setup;
 mod smoke;
