@@ -1,11 +1,17 @@
 //! The commands, one a file.
 
+mod ask;
 mod check_config;
 mod doctor;
+mod fleet;
 mod init;
 mod manual;
 mod output;
+mod plan;
+mod resume;
 mod run;
+mod suspend;
+mod wait_ready;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -26,6 +32,16 @@ struct Cli {
 enum Command {
     /// Watch the cluster, and repair broken nodes
     Run(run::Args),
+    /// Print each node's verdict and the steps that are due, and change nothing
+    Plan(plan::Args),
+    /// Launch instances for nodes: Slurm's ResumeProgram
+    Resume(resume::Args),
+    /// Terminate the instances of nodes that Slurm powers down: its SuspendProgram
+    Suspend(resume::Args),
+    /// Wait until nodes are in service
+    WaitReady(wait_ready::Args),
+    /// Empty the cluster, or bring it back
+    Fleet(fleet::Args),
     /// Validate the config file, and show what it means
     CheckConfig(check_config::Args),
     /// Draft a config file from the running Slurm
@@ -54,7 +70,7 @@ enum Answer {
 }
 
 pub fn main() -> ExitCode {
-    match dispatch(Cli::parse()) {
+    match dispatch(Cli::parse_from(arguments())) {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
         Err(error) => {
@@ -64,10 +80,26 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// Slurm passes its programs only a hostlist, so a link named `nodewarden-resume` stands for `nodewarden resume`.
+fn arguments() -> Vec<std::ffi::OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    let name = arguments.first().and_then(|program| program.to_str()?.rsplit('/').next());
+    if let Some(command @ ("resume" | "suspend")) = name.and_then(|name| name.strip_prefix("nodewarden-")) {
+        let spelled_out = ["nodewarden".into(), command.into()];
+        arguments.splice(..1, spelled_out);
+    }
+    arguments
+}
+
 fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
     let path = cli.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH.as_ref());
     match cli.command {
         Command::Run(args) => run::run(path, &args),
+        Command::Plan(args) => plan::run(path, &args),
+        Command::Resume(args) => resume::run(path, &args),
+        Command::Suspend(args) => suspend::run(path, &args),
+        Command::WaitReady(args) => wait_ready::run(path, &args),
+        Command::Fleet(args) => fleet::run(path, &args),
         Command::CheckConfig(args) => check_config::run(path, &args),
         Command::Init(args) => init::run(path, &args),
         Command::Doctor(args) => doctor::run(path, &args),

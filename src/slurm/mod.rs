@@ -4,6 +4,7 @@ pub mod command;
 mod fence;
 pub mod parse;
 mod record;
+pub mod resume_file;
 pub mod setup;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,164 @@
+//! `plan`: what the daemon would conclude and do, from the live cluster or from saved files.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use chrono::{Local, NaiveDateTime, Utc};
+use serde::Serialize;
+
+use super::{Answer, Format, output};
+use crate::{
+    config::{self, Config},
+    daemon::{
+        clock::SystemClock,
+        host,
+        warden::{Mode, Pace, Warden},
+    },
+    ec2::{Aws, saved},
+    model::{
+        action::Action,
+        event::{Event, Kind},
+        memory::Memory,
+        ports::Clock,
+        snapshot::{Cloud, Snapshot},
+        text::printable,
+        time::{Now, Time},
+        verdict::{NodeReport, label},
+    },
+    policy::{self, Plan, guard},
+    slurm::{Scontrol, parse},
+    store::Store,
+};
+
+/// `describe-instances` takes about 7 KiB an instance.
+const MAX_FILE: u64 = 512 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Saved output of `scontrol show nodes`, whose times are read in the local zone (TZ)
+    #[arg(long, value_name = "FILE", requires = "instances")]
+    nodes: Option<PathBuf>,
+    /// Saved output of `aws ec2 describe-instances`
+    #[arg(long, value_name = "FILE", requires = "nodes")]
+    instances: Option<PathBuf>,
+    /// Judge as if it were this time, such as 2026-01-05T10:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    now: Option<Time>,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let config = config::load(path)?;
+    let Plan { nodes, actions, .. } = match args.nodes.as_deref().zip(args.instances.as_deref()) {
+        Some((nodes, instances)) => from_files(&config, nodes, instances, args.now.unwrap_or_else(Utc::now))?,
+        None => live(config, args.now)?,
+    };
+    #[derive(Serialize)]
+    struct Printed {
+        nodes: Vec<NodeReport>,
+        actions: Vec<Action>,
+    }
+    match args.format {
+        Format::Table => output::print(format!("{}\n\n{}", verdicts(nodes), steps(&actions)))?,
+        Format::Json => output::json(&Printed { nodes, actions })?,
+    }
+    Ok(Answer::Yes)
+}
+
+/// With no zone it is local, like the times in Slurm's output.
+fn time(text: &str) -> Result<Time, &'static str> {
+    let text = text.trim().to_uppercase().replacen(' ', "T", 1);
+    let local = || Some(text.parse::<NaiveDateTime>().ok()?.and_local_timezone(Local).single()?.to_utc());
+    text.parse().ok().or_else(local).ok_or("write it like 2026-01-05T10:00:00Z, or with no zone for local time")
+}
+
+fn from_files(config: &Config, nodes: &Path, instances: &Path, now: Time) -> anyhow::Result<Plan> {
+    let listing = load(nodes, "scontrol show nodes", |bytes| Ok(parse::nodes(bytes)?))?;
+    let found =
+        load(instances, "aws ec2 describe-instances", |json| Ok(saved::instances(json, &config.cluster.tags)?))?;
+    let instances = found.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+    let snapshot =
+        Snapshot { one_off: true, ..Snapshot::new(Now::at(now), listing, Cloud { instances, ..Cloud::default() }) };
+    let mut memory = Memory::default();
+    let mut plan = policy::plan(&snapshot, &mut memory, config);
+    guard::enforce(&mut plan, &snapshot, &memory, config).iter().for_each(warn);
+    Ok(plan)
+}
+
+fn load<T>(path: &Path, command: &str, parse: impl Fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_FILE, "it is past the limit of {} MiB", MAX_FILE >> 20);
+        parse(&bytes)
+    };
+    read().with_context(|| format!("cannot read {} as the output of `{command}`", path.display()))
+}
+
+/// The daemon's clock, moved to the time that the user asked for.
+struct Moved(SystemClock, Option<Time>);
+
+impl Clock for Moved {
+    fn now(&self) -> Now {
+        let now = self.0.now();
+        self.1.map_or(now, |wall| Now { steady: now.steady + (wall - now.wall), wall })
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn live(config: Config, now: Option<Time>) -> anyhow::Result<Plan> {
+    let dir = &config.cluster.state_dir;
+    let memory = Store::read(dir)?.map(|store| store.memory()).transpose()?.unwrap_or_default();
+    let (slurm, ec2) = (Scontrol::new(&config.slurm), Aws::connect(&config).await?);
+    let clock = Moved(SystemClock::load(dir), now);
+    let report = Box::new(|event: &Event| {
+        if matches!(event.event, Kind::ReadFailed | Kind::GuardVeto) {
+            warn(event);
+        }
+    });
+    let mut warden = Warden::open(slurm, ec2, clock, Store::in_memory()?, config, Mode::DryRun, report)?;
+    warden.own_addresses = host::addresses()?;
+    warden.remember(memory);
+    while warden.pass().await == Pace::Again {}
+    if warden.problem().is_some() {
+        bail!("there is no plan without a whole reply from both Slurm and EC2");
+    }
+    let Plan { nodes, actions, .. } = warden.plan();
+    Ok(Plan { nodes: nodes.clone(), actions: actions.clone(), ..Plan::default() })
+}
+
+fn warn(event: &Event) {
+    eprintln!("nodewarden: {}", printable(&event.message, 1000));
+}
+
+fn verdicts(mut nodes: Vec<NodeReport>) -> String {
+    if nodes.is_empty() {
+        return "Slurm lists no nodes.".into();
+    }
+    let key = crate::model::hostlist::natural_key;
+    nodes.sort_by(|a, b| (a.verdict, key(&a.node)).cmp(&(b.verdict, key(&b.node))));
+    let rows = nodes.into_iter().map(|report| {
+        let why = match report.bootstrap_failure {
+            Some(kind) => format!("bootstrap failure ({}): {}", label(kind), report.why),
+            None => report.why.into_owned(),
+        };
+        let (pool, instance) = (output::or_dash(report.pool), output::or_dash(report.instance_id));
+        [report.node.to_string(), pool, instance, label(report.verdict), why]
+    });
+    output::table(["NODE", "POOL", "INSTANCE", "VERDICT", "WHY"], rows)
+}
+
+fn steps(actions: &[Action]) -> String {
+    if actions.is_empty() {
+        return "Nothing is due.".into();
+    }
+    let rows = actions.iter().map(|Action { node, step, why }| {
+        [step.name().to_owned(), output::or_dash(node.as_ref()), output::or_dash(step.instance()), why.to_string()]
+    });
+    output::table(["ACTION", "NODE", "INSTANCE", "WHY"], rows)
+}
