@@ -18,7 +18,7 @@ pub enum BadInstances {
     Empty,
     #[error("it is UTF-16 text, not UTF-8")]
     Utf16,
-    #[error("it is not a JSON object, as the output is with `--output json` and no `--query`")]
+    #[error("it does not start with `{{`, as the output does with `--output json` and no `--query`")]
     NotAnObject,
     #[error("it is cut off at line {0}")]
     CutOff(usize),

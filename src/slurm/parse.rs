@@ -31,6 +31,8 @@ pub enum BadListing {
     Json,
     #[error("it is UTF-16 text, not UTF-8")]
     Utf16,
+    #[error("its lines end in CR alone, not LF or CRLF")]
+    BareReturns,
     #[error(
         "it holds no `NodeName=` record, so it is cut short or comes from another command, such as sinfo; it starts \"{0}\""
     )]
@@ -66,6 +68,7 @@ fn check_form(text: &[u8]) -> Result<(), BadListing> {
         _ => {}
     }
     match records(text).next() {
+        Some(record) if record.head.trim_ascii_end().contains(&b'\r') => Err(BadListing::BareReturns),
         Some(record) if memmem::find(record.head, b" CPUAlloc=").is_some() => Err(BadListing::Oneliner),
         None if says_no_nodes(&first_line) => Ok(()),
         _ if records(text).any(|record| record.get(Key::NodeAddr).is_some()) => Ok(()),

@@ -84,6 +84,7 @@ fn other_output_is_refused_by_name() {
     for name in ["sinfo", "sinfo-nodes", "text-newline-sinfo", "show-partitions"] {
         assert!(matches!(refusal(name), BadListing::Other(_)), "{name}");
     }
+    assert_eq!(parse::nodes(&record("a", "a", "").replace('\n', "\r")).unwrap_err(), BadListing::BareReturns);
     assert_eq!(parse::nodes(" \r\n").unwrap_err(), BadListing::Empty);
     assert_eq!(parse::nodes(b"\xff\xfeN\0o\0").unwrap_err(), BadListing::Utf16);
 }
