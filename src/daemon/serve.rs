@@ -32,7 +32,10 @@ use super::{
 use crate::{
     config::{self, Config, Trigger},
     ec2::Aws,
-    model::event::{Event, Kind, Level},
+    model::{
+        event::{Event, Kind, Level},
+        text::printable,
+    },
     report::metrics::Metrics,
     slurm::Scontrol,
     store::Store,
@@ -111,7 +114,7 @@ impl Daemon {
         let problem = self.warden.problem().filter(|_| self.once).map(str::to_owned);
         self.stop().await;
         match problem {
-            Some(problem) => bail!("{}", crate::model::text::printable(&problem, 2_000)),
+            Some(problem) => bail!("{}", printable(&problem, 2_000)),
             None => Ok(()),
         }
     }

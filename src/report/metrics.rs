@@ -4,14 +4,13 @@ use std::{net::SocketAddr, sync::atomic::AtomicU64, time::Duration};
 
 use anyhow::anyhow;
 use prometheus_client::{
-    encoding::text::encode,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::{Metric, Registry},
 };
 use serde::Serialize;
 use serde_json::Value;
-use tiny_http::{Header, Response, Server};
 
+use super::endpoint;
 use crate::{
     config::Config,
     model::{
@@ -56,14 +55,11 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// Answers from a thread of its own, so also while a pass hangs.
     pub fn serve(address: SocketAddr) -> anyhow::Result<Self> {
-        let server = Server::http(address)
-            .map_err(|error| anyhow!("cannot serve metrics on {address}: {error}; change metrics.port or .address"))?;
         let mut registry = Registry::with_prefix("nodewarden");
         let metrics = Self::new(&mut registry);
-        std::thread::spawn(move || answer(&server, &registry));
-        Ok(metrics)
+        let failed = |error| anyhow!("cannot serve metrics on {address}: {error}; change metrics.port or .address");
+        endpoint::start(address, registry).map(|_| metrics).map_err(failed)
     }
 
     fn new(registry: &mut Registry) -> Self {
@@ -160,22 +156,9 @@ fn with(pool: Option<&PoolName>, key: &'static str, variant: impl Serialize) -> 
     [of(pool), vec![(key, label(variant))]].concat()
 }
 
-fn answer(server: &Server, registry: &Registry) {
-    let content_type: Header =
-        "Content-Type: application/openmetrics-text; version=1.0.0; charset=utf-8".parse().expect("a valid header");
-    for request in server.incoming_requests() {
-        let mut text = String::new();
-        let response = if request.url().split('?').next() == Some("/metrics") && encode(&mut text, registry).is_ok() {
-            Response::from_data(text).with_header(content_type.clone())
-        } else {
-            Response::from_string("The metrics are at /metrics.\n").with_status_code(404)
-        };
-        let _ = request.respond(response);
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use prometheus_client::encoding::text::encode;
     use regex_lite::Regex;
 
     use super::*;

@@ -1,5 +1,6 @@
 //! Tells people and programs what happened. Everything here is fed by events, and decides nothing.
 
+mod endpoint;
 pub mod events_file;
 pub mod hook;
 pub mod log;
