@@ -7,6 +7,7 @@ mod ec2;
 mod model;
 mod policy;
 mod report;
+mod sim;
 mod slurm;
 mod store;
 

@@ -10,6 +10,7 @@ mod output;
 mod plan;
 mod resume;
 mod run;
+mod simulate;
 mod suspend;
 mod wait_ready;
 
@@ -34,6 +35,8 @@ enum Command {
     Run(run::Args),
     /// Print each node's verdict and the steps that are due, and change nothing
     Plan(plan::Args),
+    /// Play the real cycle on a simulated cluster; needs no config
+    Simulate(simulate::Args),
     /// Launch instances for nodes: Slurm's ResumeProgram
     Resume(resume::Args),
     /// Terminate the instances of nodes that Slurm powers down: its SuspendProgram
@@ -96,6 +99,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
     match cli.command {
         Command::Run(args) => run::run(path, &args),
         Command::Plan(args) => plan::run(path, &args),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Resume(args) => resume::run(path, &args),
         Command::Suspend(args) => suspend::run(path, &args),
         Command::WaitReady(args) => wait_ready::run(path, &args),

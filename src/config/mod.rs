@@ -194,6 +194,8 @@ pub struct Reasons {
     pub gpu: Vec<Regex>,
     pub replace: Vec<Regex>,
     pub reboot: Vec<Regex>,
+    /// Replacements that wait for jobs, but for neither budget nor breaker. No key sets it; an adapter does.
+    pub planned: Vec<Regex>,
 }
 
 impl Reasons {
@@ -208,6 +210,7 @@ impl Default for Reasons {
             |texts: &[&str]| texts.iter().map(|text| Self::pattern(text).expect("a valid default")).collect();
         Self {
             gpu: Vec::new(),
+            planned: Vec::new(),
             replace: patterns(&[
                 "^(Prolog|Epilog|Prolog/Epilog) (error|failure)",
                 "^(Kill task failed|Duplicate jobid|batch job complete failure|Job env setup error)",

@@ -183,8 +183,9 @@ impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
             return question_is_open;
         }
         // What cannot be remembered must not be done, unless it only brings a node back.
-        let is_gentle =
-            |action: &&Action| matches!(action.step, Step::Bind(..) | Step::Update(Change::Idle | Change::Resume));
+        let is_gentle = |action: &&Action| {
+            matches!(action.step, Step::Bind(..) | Step::Recall | Step::Update(Change::Idle | Change::Resume))
+        };
         let actions: Vec<_> = self.plan.actions.iter().filter(|action| saved || is_gentle(action)).cloned().collect();
         let (stepped, launches) = self.run_steps(&actions).await;
         let launched = saved && self.launch(&launches, snapshot).await;

@@ -44,6 +44,8 @@ pub struct Fence {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Update(Change),
+    /// A `Resume` that only makes Slurm ping a DOWN node again.
+    Recall,
     Bind(InstanceId, IpAddr),
     Reboot(InstanceId),
     Terminate(InstanceId),
@@ -61,6 +63,7 @@ impl Step {
             Self::Update(Change::PowerUp) => "power_up",
             Self::Update(Change::Idle | Change::Resume) => "resume",
             Self::Update(Change::Unbind) => "unbind",
+            Self::Recall => "recall",
             Self::Bind(..) => "bind",
             Self::Reboot(_) => "reboot",
             Self::Terminate(_) => "terminate",
@@ -72,7 +75,7 @@ impl Step {
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
             Self::Bind(id, _) | Self::Reboot(id) | Self::Terminate(id) => Some(id),
-            Self::Update(_) | Self::Launch | Self::RetryJob(_) => None,
+            Self::Update(_) | Self::Recall | Self::Launch | Self::RetryJob(_) => None,
         }
     }
 }

@@ -111,8 +111,9 @@ pub struct Marks {
     pub off_since: Option<Time>,
     pub impaired_since: Option<Time>,
     pub rebooted: Option<Time>,
-    /// The breaker kept it from being replaced, and Slurm has not tried to reach it since.
+    /// The breaker kept it from being replaced for its silence.
     pub doubted: bool,
+    /// When we last made Slurm ping it again.
     pub recalled: Option<Time>,
     /// Its agent's GPUs have been compared with the bad ones.
     pub vetted: bool,

@@ -58,6 +58,10 @@ impl Flags {
         self.0 & of.0 != 0
     }
 
+    pub fn only(self, these: Self) -> Self {
+        Self(self.0 & these.0)
+    }
+
     pub fn without(self, others: Self) -> Self {
         Self(self.0 & !others.0)
     }

@@ -127,8 +127,7 @@ fn repaired(case: &mut Case, desk: &mut Desk) {
     let Some(repair) = case.memory.repair.take() else { return };
     let took = case.now.since(repair.since);
     let how = if case.launch().is_some() { "is back in service" } else { "can take jobs again" };
-    let event =
-        case.event(Kind::NodeRepaired, format!("{} {how}, {} after: {}", case.node.name, human(took), repair.cause));
+    let event = case.event(Kind::NodeRepaired, format!("{} {how} after {}", case.node.name, human(took)));
     desk.tell(event.with("why", &repair.cause).with("repair_seconds", took.num_seconds()).with("gpus", case.node.gpus));
 }
 

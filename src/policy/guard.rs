@@ -87,7 +87,7 @@ impl Guard<'_> {
                 let kept = self.instance_of(memory).filter(|instance| !self.terminated.contains(&instance.id));
                 require(kept.is_none(), "the node still has an instance")
             }
-            Step::Update(_) | Step::Bind(..) | Step::RetryJob(_) => Ok(()),
+            Step::Update(_) | Step::Recall | Step::Bind(..) | Step::RetryJob(_) => Ok(()),
         }
     }
 

@@ -8,6 +8,7 @@ use super::{
     gpu, judge,
     reason::{self, Claim},
 };
+use crate::config::Config;
 use crate::model::{
     gpu_report::GpuReport,
     instance::Trouble,
@@ -40,7 +41,7 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
         .or_else(|| asked_by_reason(case, claim))
         .or_else(|| impaired(case, desk))
         .or_else(|| scheduled_event(case, desk, |_| true))
-        .unwrap_or_else(|| if well { Finding::healthy("in service") } else { out_of_service(case, claim) })
+        .unwrap_or_else(|| if well { Finding::healthy("in service") } else { out_of_service(case, claim, desk.config) })
 }
 
 pub fn powering_down() -> Finding {
@@ -121,6 +122,10 @@ fn asked_by_reason(case: &Case, claim: &Claim) -> Option<Finding> {
         Claim::Replace | Claim::Reboot => {
             Finding::unhealthy(format!("its Reason asks for repair: {reason}"), REPLACE).rule("reasons.replace")
         }
+        Claim::Planned => Finding::unhealthy(
+            format!("its replacement is planned: {reason}"),
+            Remedy::Replace(Jobs::Wait, Restraint::Free),
+        ),
         Claim::Unknown | Claim::Refused(_) => Finding::unhealthy(format!("it was set DOWN: {reason}"), REPLACE),
         _ => return None,
     })
@@ -154,20 +159,13 @@ pub fn scheduled_event(case: &Case, desk: &Desk, matters: impl Fn(&str) -> bool)
 }
 
 /// Nothing asks for repair, and yet it takes no jobs.
-fn out_of_service(case: &Case, claim: &Claim) -> Finding {
+fn out_of_service(case: &Case, claim: &Claim, config: &Config) -> Finding {
     let node = case.node;
     if node.has(Flags::POWERING_UP) {
         return Finding::waiting("Slurm is powering it up again");
     }
     if !node.answers() {
-        return match node.is_down() {
-            true => {
-                Finding::unhealthy("it is DOWN and its slurmd is silent", Remedy::Replace(Jobs::End, Restraint::Silent))
-            }
-            false => Finding::waiting("its slurmd is silent")
-                .suspect()
-                .next("it answers, or Slurm sets it DOWN at SlurmdTimeout"),
-        };
+        return silent(case, config);
     }
     let why = match claim {
         Claim::Spot if spot_notice_stands(case) => return Finding::waiting("EC2 is reclaiming its Spot instance"),
@@ -178,6 +176,27 @@ fn out_of_service(case: &Case, claim: &Claim) -> Finding {
         _ => return Finding::waiting(format!("Slurm shows it as {}", node.state)),
     };
     Finding::waiting(why).remedy(Remedy::Resume)
+}
+
+/// How long a node that we had Slurm ping again gets to answer.
+pub fn recall_grace(config: &Config) -> TimeDelta {
+    config.poll * 6
+}
+
+/// Silence is a fault only once Slurm has given up on it.
+fn silent(case: &Case, config: &Config) -> Finding {
+    let recalled = case.launch().and_then(|launch| launch.marks.recalled);
+    let given_up =
+        if recalled.is_some() { case.outlasted(recalled, recall_grace(config)) } else { case.node.is_down() };
+    match given_up && !case.node.runs_jobs() {
+        true => Finding::unhealthy(
+            "Slurm set it DOWN, and its slurmd is not responding",
+            Remedy::Replace(Jobs::End, Restraint::Silent),
+        ),
+        false => Finding::waiting("its slurmd is silent")
+            .suspect()
+            .next("it answers, or Slurm sets it DOWN at SlurmdTimeout"),
+    }
 }
 
 fn spot_notice_stands(case: &Case) -> bool {

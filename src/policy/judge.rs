@@ -62,7 +62,8 @@ fn stopping(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
         Backing::Terminated(_) | Backing::Stopped(_) => Remedy::Retire(Jobs::End),
         _ => Remedy::Retire(if force { Jobs::End } else { Jobs::Wait }),
     };
-    Some(Finding::waiting(why).remedy(remedy).next("`nodewarden fleet start` brings it back"))
+    let next = case.pool.stopped.is_none().then(|| "`nodewarden fleet start` brings it back".into());
+    Some(Finding { next, ..Finding::waiting(why).remedy(remedy) })
 }
 
 fn by_backing(case: &Case, claim: &Claim, desk: &Desk) -> Finding {

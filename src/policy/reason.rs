@@ -16,6 +16,8 @@ pub enum Claim {
     Gpu(GpuReport),
     Spot,
     Replace,
+    /// A replacement that is no sign of trouble.
+    Planned,
     Reboot,
     /// Slurm gave up on its slurmd.
     Silent,
@@ -43,6 +45,7 @@ pub fn claim(node: &Node, patterns: &Reasons) -> Claim {
         _ if first.starts_with(SPOT_REASON) => Claim::Spot,
         (_, "Not responding") => Claim::Silent,
         (_, "" | "Node unexpectedly rebooted" | "ResumeTimeout reached") => Claim::Passed,
+        _ if matches(&patterns.planned) => Claim::Planned,
         _ if matches(&patterns.reboot) => Claim::Reboot,
         _ if matches(&patterns.replace) => Claim::Replace,
         _ => Claim::Unknown,

@@ -63,7 +63,8 @@ pub fn step(
     };
     let cause = match outcome {
         Outcome::Done => {
-            return done(memory, action, now).map(|(kind, did)| event(kind, format!("{did} {subject}: {}", action.why)));
+            return done(memory, action, now)
+                .map(|(kind, did)| event(kind, format!("{did} {subject}: {}", action.why)));
         }
         Outcome::Refused(error) if error.code == "OperationNotPermitted" => {
             keep_away(memory, action, error, now);
@@ -105,6 +106,10 @@ fn done(memory: &mut Memory, action: &Action, now: Now) -> Option<(Kind, String)
         Step::Update(Change::Unbind) => {
             let node = memory.nodes.get_mut(action.node.as_ref()?)?;
             (node.launch, node.asked, node.unlisted_since) = (None, None, None);
+            return None;
+        }
+        Step::Recall => {
+            memory.nodes.get_mut(action.node.as_ref()?)?.launch.as_mut()?.marks.recalled = Some(now.steady);
             return None;
         }
         Step::Bind(..) | Step::Launch | Step::RetryJob(_) => return None,

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
+
 use super::{
     breaker::{self, Way},
     budget::Budgets,
     case::{Backing, Case, Desk},
     finding::{Finding, Jobs, Remedy, Restraint, Text},
-    gate,
+    gate, health,
     reason::{self, Claim},
 };
 use crate::{
@@ -346,34 +348,33 @@ impl Work<'_, '_> {
 
     /// Whether the breaker lets it through, and if so whether as the canary.
     fn pass_breaker(&mut self, restraint: Restraint) -> Result<bool, Delay> {
-        let safety = &self.desk.config.safety;
-        let (why, since) = match breaker::way(self.case, self.desk) {
-            Way::Canary => return Ok(true),
-            Way::Clear if restraint == Restraint::Silent && self.case.marked(|marks| marks.doubted) => {
-                self.case.mark(|marks| marks.doubted = false);
-                self.update(Change::Resume);
-                return Err(Delay::brief("Slurm tries once more to reach it"));
-            }
-            Way::Clear => return Ok(false),
+        let (config, silent) = (self.desk.config, restraint == Restraint::Silent);
+        let (why, opened) = match breaker::way(self.case, self.desk) {
             Way::Barred(breaker) => (format!("the breaker is open: {}", breaker.why), breaker.since),
+            way => {
+                let canary = matches!(way, Way::Canary);
+                let doubted = silent && (canary || self.case.marked(|marks| marks.doubted));
+                let recalled = doubted && self.recall(None, health::recall_grace(config) * 3);
+                return if recalled { Err(Delay::brief("Slurm tries once more to reach it")) } else { Ok(canary) };
+            }
         };
-        if restraint == Restraint::Silent {
-            self.recall(since, safety.canary_after);
+        if silent {
+            self.case.mark(|marks| marks.doubted = true);
+            self.recall(Some(opened), config.safety.canary_after / 4);
         }
-        let canary_at = Some(since + safety.canary_after).filter(|time| *time > self.case.now.steady);
+        let canary_at = Some(opened + config.safety.canary_after).filter(|time| *time > self.case.now.steady);
         Err(Delay { until: canary_at, ..Delay::by_rule("safety.breaker", why, true) })
     }
 
-    /// Slurm hardly pings a DOWN node, so after an outage a good one can stay silent for half an hour. A resumed node
-    /// is pinged again, and takes no job until it answers.
-    fn recall(&mut self, opened: Time, interval: chrono::TimeDelta) {
-        let now = self.case.now.steady;
-        let last = self.case.launch().and_then(|launch| launch.marks.recalled);
-        self.case.mark(|marks| marks.doubted = true);
-        if self.case.outlasted(Some(last.unwrap_or(opened).max(opened)), interval * 3 / 2) {
-            self.case.mark(|marks| marks.recalled = Some(now));
-            self.update(Change::Resume);
+    /// Slurm hardly pings a DOWN node, so after an outage a good one can look silent for half an hour. A resumed node
+    /// is pinged at once, and takes no job until it answers. Returns whether that was due.
+    fn recall(&mut self, start: Option<Time>, interval: TimeDelta) -> bool {
+        let last = self.case.launch().and_then(|launch| launch.marks.recalled).max(start);
+        let due = self.case.node.is_down() && (last.is_none() || self.case.outlasted(last, interval));
+        if due {
+            self.step(Step::Recall);
         }
+        due
     }
 
     /// Asks the breaker, the node's jobs, the budget and EC2, in that order, and takes a place in the budget.

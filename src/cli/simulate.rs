@@ -1,0 +1,181 @@
+//! `simulate`: the real cycle on a simulated cluster.
+
+mod timeline;
+
+use std::{
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::{Context, ensure};
+use chrono::{DurationRound, TimeDelta, Utc};
+use serde_json::json;
+
+use super::{Answer, Format, output};
+use crate::{
+    config::Config,
+    model::{
+        event::{Event, Kind},
+        hostlist,
+        time::{Time, human},
+        verdict::label,
+    },
+    sim::{self, Entry, Outcome, Scenario},
+    store::Store,
+};
+
+/// Monday 2026-01-05, midnight.
+const START: Time = Time::from_timestamp(1_767_571_200, 0).expect("a valid time");
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_enum, default_value = "day", ignore_case = true)]
+    scenario: Scenario,
+    /// The same seed gives the same run
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    seed: u64,
+    /// Play this many seeds, from --seed up, and print only those that break an invariant
+    #[arg(long, value_name = "N", conflicts_with = "state_dir", value_parser = clap::value_parser!(u64).range(1..))]
+    runs: Option<u64>,
+    /// Leave a store and a config in this new folder, for status, explain, history and tune
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Also show routine events: launches, scale-downs and each change in Slurm
+    #[arg(long)]
+    all: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Answer> {
+    if let Some(runs) = args.runs {
+        return sweep(args, runs);
+    }
+    let script = args.scenario.script(args.seed);
+    let (store, start) = match &args.state_dir {
+        // It ends now, so that the other commands find it fresh.
+        Some(dir) => {
+            (lay_out(dir, &script.setup.config)?, Utc::now().duration_trunc(TimeDelta::seconds(1))? - script.length)
+        }
+        None => (Store::in_memory()?, START),
+    };
+    let outcome = sim::play(&script, args.seed, start, store)?;
+    match args.format {
+        Format::Table => output::print(timeline::render(&outcome.timeline, args.all) + &summary(&outcome, args))?,
+        Format::Json => output::json(&as_json(&outcome, args))?,
+    }
+    Ok(if outcome.violations.is_empty() { Answer::Yes } else { Answer::No })
+}
+
+fn lay_out(dir: &Path, config: &Config) -> anyhow::Result<Store> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    ensure!(fs::read_dir(dir)?.next().is_none(), "{} is not empty; name a new folder", dir.display());
+    let dir = fs::canonicalize(dir)?;
+    let path = |name: &str| toml::Value::from(dir.join(name).to_string_lossy().as_ref());
+    let mut text = format!("[cluster]\nname = \"demo\"\nstate_dir = {}\ntags = {{ cluster = \"demo\" }}\n", path(""));
+    // No command finds a real Slurm through this file.
+    write!(text, "\n[slurm]\nbin_dir = {}\n\n[log]\nevents = {}\n", path("no-slurm"), path("events.jsonl"))?;
+    for pool in &config.pools {
+        let (name, nodes, kind) = (&pool.name, hostlist::fold(&pool.nodes), label(pool.kind));
+        write!(
+            text,
+            "\n[[pool]]\nname = \"{name}\"\nnodes = \"{nodes}\"\nkind = \"{kind}\"\nlaunch_template = \"demo-{name}\"\n"
+        )?;
+    }
+    fs::write(dir.join("nodewarden.toml"), text)?;
+    Ok(Store::open(&dir)?)
+}
+
+fn sweep(args: &Args, runs: u64) -> anyhow::Result<Answer> {
+    let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+    let work = || -> anyhow::Result<()> {
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|run| *run < runs)
+            .map(|run| args.seed.wrapping_add(run))
+        {
+            let outcome = sim::play(&args.scenario.script(seed), seed, START, Store::in_memory()?)?;
+            failures
+                .lock()
+                .expect("no panic")
+                .extend(outcome.violations.into_iter().next().map(|violation| (seed, violation)));
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..std::thread::available_parallelism()?.get()).map(|_| scope.spawn(work)).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("no panic"))
+    })?;
+    let mut failures = failures.into_inner()?;
+    failures.sort();
+    match args.format {
+        Format::Table => {
+            let lines: String =
+                failures.iter().map(|(seed, violation)| format!("{}: {violation}\n", replay(args, *seed))).collect();
+            output::print(format!("{lines}{} of {runs} runs kept every invariant\n", runs - failures.len() as u64))?;
+        }
+        Format::Json => {
+            let failures: Vec<_> =
+                failures.iter().map(|(seed, violation)| json!({"seed": seed, "violation": violation})).collect();
+            output::json(&json!({"runs": runs, "failures": failures}))?;
+        }
+    }
+    Ok(if failures.is_empty() { Answer::Yes } else { Answer::No })
+}
+
+fn replay(args: &Args, seed: u64) -> String {
+    let name = clap::ValueEnum::to_possible_value(&args.scenario).expect("a named scenario");
+    format!("nodewarden simulate {} --seed {seed}", name.get_name())
+}
+
+fn events(outcome: &Outcome) -> impl Iterator<Item = &Event> {
+    outcome.timeline.iter().filter_map(|(_, entry)| if let Entry::Daemon(event) = entry { Some(event) } else { None })
+}
+
+fn summary(outcome: &Outcome, args: &Args) -> String {
+    let count = |kind| events(outcome).filter(|event| event.event == kind).count();
+    let mut repairs: Vec<_> =
+        events(outcome).filter_map(|event| event.details.get("repair_seconds")?.as_i64()).collect();
+    repairs.sort_unstable();
+    let median = repairs
+        .get(repairs.len() / 2)
+        .map(|&seconds| format!(" (median {}, boots included)", human(TimeDelta::seconds(seconds))));
+    let rows = [
+        ("jobs finished", outcome.jobs_finished.to_string()),
+        ("instances launched", count(Kind::InstanceLaunched).to_string()),
+        ("bootstrap failures", count(Kind::BootstrapFailure).to_string()),
+        ("GPU faults", count(Kind::GpuFault).to_string()),
+        ("nodes repaired", format!("{}{}", repairs.len(), median.unwrap_or_default())),
+        ("breaker openings", count(Kind::BreakerOpened).to_string()),
+        ("healthy instances lost", outcome.healthy_lost.to_string()),
+        ("invariants broken", outcome.violations.len().to_string()),
+    ];
+    let mut text = format!("\nSummary of `{}`\n", replay(args, args.seed));
+    text.extend(rows.iter().map(|(name, value)| format!("  {name:<24}{value}\n")));
+    text.extend(outcome.violations.iter().map(|violation| format!("    {violation}\n")));
+    text.extend(
+        args.state_dir
+            .iter()
+            .map(|dir| format!("\nNow try: nodewarden --config {} status\n", dir.join("nodewarden.toml").display())),
+    );
+    text
+}
+
+fn as_json(outcome: &Outcome, args: &Args) -> serde_json::Value {
+    let incidents = outcome.timeline.iter().filter_map(|(time, entry)| match entry {
+        Entry::World(line) => Some(json!({"seconds": time.num_seconds(), "what": line})),
+        Entry::Daemon(_) => None,
+    });
+    json!({
+        "seed": args.seed,
+        "incidents": incidents.collect::<Vec<_>>(),
+        "events": events(outcome).collect::<Vec<_>>(),
+        "jobs_finished": outcome.jobs_finished,
+        "healthy_instances_lost": outcome.healthy_lost,
+        "violations": outcome.violations,
+    })
+}

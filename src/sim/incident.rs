@@ -1,0 +1,268 @@
+//! What can happen to the simulated cluster.
+
+use chrono::TimeDelta;
+
+use super::{
+    machine::{Flaw, Machine},
+    world::World,
+};
+use crate::model::{action::Change, instance::InstanceState, node::Flags, request::Request, time::human};
+
+/// A condition that lasts for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spell {
+    /// Calls fail, lose their replies or are slow; listings lag, or come back empty or short.
+    Flaky,
+    /// The daemon may be killed at any call.
+    Crashes,
+    DaemonAway,
+    DiskFull,
+    SlurmAway,
+    Ec2Away,
+    /// No slurmd can reach slurmctld.
+    Outage,
+    PrologStall,
+    NoCapacity,
+    /// EC2 has one instance left for each call.
+    LittleCapacity,
+    BadImage,
+    /// `ec2:RunInstances` is refused.
+    Denied,
+}
+
+/// Something that happens to one node, or to its instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    Terminated,
+    Stopped,
+    SpotReclaimed,
+    Hangs,
+    Xid {
+        code: u32,
+        lasts: bool,
+    },
+    Impaired,
+    Retires,
+    Unreachable(TimeDelta),
+    Unlisted(TimeDelta),
+    Reboots,
+    Protected(bool),
+    AdminDrains,
+    AdminResumes,
+    AdminDowns,
+    AdminReboots,
+    AdminPowersDown,
+    AdminHolds(TimeDelta),
+    AdminRepairs {
+        force: bool,
+    },
+    Maintenance(bool),
+    /// Another health checker drains it with this Reason.
+    Flagged(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Incident {
+    Job {
+        prefix: &'static str,
+        size: usize,
+        length: TimeDelta,
+    },
+    Node(String, Mishap),
+    Spell(Spell, TimeDelta),
+    /// The next launch has this flaw.
+    Dud(Flaw),
+    Stray,
+    StateLost,
+    SlurmdsRestarted,
+    ClockStep(TimeDelta),
+    FleetStop {
+        force: bool,
+    },
+    FleetStart,
+}
+
+pub const ADMIN: &str = "alice";
+pub const ADMIN_REASON: &str = "debugging NCCL";
+
+impl World {
+    /// Returns a line for the timeline, unless it was routine or could not happen.
+    pub fn suffer(&mut self, incident: &Incident) -> Option<String> {
+        self.changed = true;
+        Some(match *incident {
+            Incident::Job { prefix, size, length } => {
+                self.jobs.submit(prefix, size, length, self.time);
+                return None;
+            }
+            Incident::Node(ref name, mishap) => format!("{name}: {}", self.befall(self.slurm.find(name)?, mishap)?),
+            Incident::Spell(spell, length) => {
+                self.sacrificed *= u32::from(!matches!(spell, Spell::Outage | Spell::PrologStall));
+                self.spells.push((spell, self.time + length));
+                format!("for {}, {}", human(length), describe(spell))
+            }
+            Incident::Dud(flaw) => {
+                self.duds.insert(0, flaw);
+                let how = match flaw {
+                    Flaw::NeverBoots => "never start slurmd",
+                    Flaw::DiesInBoot => "die as it boots",
+                    Flaw::FewGpus => "lack a GPU",
+                    _ => "have a broken GPU",
+                };
+                format!("a new instance will {how}")
+            }
+            Incident::Stray => {
+                let machine = self.start_machine(None);
+                machine.flaw = Some(Flaw::Stray);
+                format!("someone starts {} with the cluster's tags", machine.instance.id)
+            }
+            Incident::StateLost => {
+                self.slurm.lose_state(self.time);
+                self.jobs.all.clear();
+                "slurmctld restarts without its saved state".into()
+            }
+            Incident::SlurmdsRestarted => {
+                let forgotten =
+                    |machine: &&mut Machine| machine.node.is_some_and(|node| !self.slurm.records[node].node.answers());
+                self.machines.iter_mut().filter(forgotten).for_each(|machine| machine.slurmd = None);
+                format!("{ADMIN} restarts slurmd on every node that Slurm has forgotten")
+            }
+            Incident::ClockStep(step) => {
+                self.clock_error += step;
+                format!("the head node's clock steps by {} minutes", step.num_minutes())
+            }
+            Incident::FleetStop { force } => {
+                self.requests.push(Request::FleetStop { who: ADMIN.into(), force });
+                format!("{ADMIN} stops the fleet")
+            }
+            Incident::FleetStart => {
+                self.requests.push(Request::FleetStart { who: ADMIN.into() });
+                format!("{ADMIN} runs `nodewarden fleet start`")
+            }
+        })
+    }
+
+    fn befall(&mut self, node: usize, mishap: Mishap) -> Option<String> {
+        let (now, ready_at) = (self.time, self.time + self.seconds(90, 150));
+        let Some(machine) = self.machine_of(node).filter(|machine| machine.is_running()) else {
+            return self.administer(node, mishap);
+        };
+        let sound = machine.flaw.is_none() && machine.slurmd.is_some();
+        Some(match mishap {
+            Mishap::Terminated => {
+                machine.end("Client.UserInitiatedShutdown", now);
+                "its instance is terminated".into()
+            }
+            Mishap::SpotReclaimed => {
+                machine.end("Server.SpotInstanceTermination", now);
+                "EC2 reclaims its Spot instance".into()
+            }
+            Mishap::Stopped => {
+                (machine.instance.state, machine.slurmd) = (InstanceState::Stopped, None);
+                "its instance is stopped".into()
+            }
+            Mishap::Hangs => {
+                (machine.flaw, machine.slurmd) = (Some(Flaw::Hung), None);
+                "its kernel hangs".into()
+            }
+            Mishap::Xid { code, lasts } if sound => {
+                (machine.flaw, machine.reported) =
+                    (Some(Flaw::Gpu { xid: code, lasts: lasts || matches!(code, 64 | 79) }), false);
+                format!("a GPU logs Xid {code}")
+            }
+            Mishap::Impaired if machine.flaw.is_none() => {
+                machine.flaw = Some(Flaw::Impaired(now));
+                "its host starts to fail EC2's status check".into()
+            }
+            Mishap::Retires if machine.flaw.is_none() => {
+                machine.flaw = Some(Flaw::Retiring(now + TimeDelta::days(14)));
+                "EC2 schedules its instance's retirement".into()
+            }
+            Mishap::Unreachable(length) => {
+                machine.unreachable_until = Some(now + length);
+                format!("it is unreachable for {}", human(length))
+            }
+            Mishap::Unlisted(length) => {
+                (machine.hidden_since, machine.visible_at) = (Some(now), now + length);
+                format!("EC2 does not list its instance for {}", human(length))
+            }
+            Mishap::Reboots if sound => {
+                machine.reboot(now, ready_at);
+                "it reboots unannounced".into()
+            }
+            Mishap::Protected(on) => {
+                machine.protected = on;
+                format!("its termination protection is turned {}", if on { "on" } else { "off" })
+            }
+            _ => return self.administer(node, mishap),
+        })
+    }
+
+    fn administer(&mut self, node: usize, mishap: Mishap) -> Option<String> {
+        let record = &self.slurm.records[node].node;
+        let (nodes, who, up) =
+            (vec![record.name.clone()], ADMIN.to_owned(), record.in_service() && !self.under(Spell::SlurmAway));
+        let drained_by_admin = record.is_drained() && record.reason_text().starts_with(ADMIN_REASON);
+        let (did, change) = match mishap {
+            Mishap::AdminDrains if up => ("drains it to look at it", Some(Change::Drain(ADMIN_REASON.into()))),
+            Mishap::AdminResumes if drained_by_admin => ("resumes it", Some(Change::Resume)),
+            Mishap::AdminDowns if up => ("sets it DOWN", Some(Change::Down("bad disk".into()))),
+            Mishap::AdminPowersDown if up => ("powers it down", Some(Change::PowerDown("not needed".into()))),
+            Mishap::Flagged(reason) if up => {
+                self.update(node, &Change::Drain(reason.into()), "root").ok()?;
+                self.machine_of(node)?.forfeit = Some("its Reason asked for repair");
+                return Some(format!("a health checker drains it: {reason}"));
+            }
+            Mishap::AdminReboots if up => {
+                self.slurm.records[node].set(Flags::REBOOT_REQUESTED);
+                ("asks Slurm to reboot it", None)
+            }
+            Mishap::Maintenance(true) => {
+                self.slurm.records[node].set(Flags::MAINTENANCE);
+                ("reserves it for maintenance", None)
+            }
+            Mishap::Maintenance(false) => {
+                self.slurm.records[node].clear(Flags::MAINTENANCE);
+                ("ends its maintenance", None)
+            }
+            Mishap::AdminHolds(length) => {
+                self.requests.push(Request::Hold {
+                    nodes,
+                    until: self.now().wall + length,
+                    who,
+                    reason: "firmware test".into(),
+                });
+                ("holds it", None)
+            }
+            Mishap::AdminRepairs { force } if up && !self.under(Spell::DaemonAway) => {
+                self.requests.push(Request::Repair { nodes, who, reason: "it is slow".into(), force });
+                self.machine_of(node)?.forced |= force;
+                ("asks for its repair", None)
+            }
+            _ => return None,
+        };
+        if let Some(change) = change {
+            self.update(node, &change, ADMIN).ok()?;
+        }
+        if matches!(mishap, Mishap::AdminDowns | Mishap::AdminRepairs { .. }) {
+            self.machine_of(node)?.forfeit = Some("an admin asked");
+        }
+        Some(format!("{ADMIN} {did}"))
+    }
+}
+
+fn describe(spell: Spell) -> &'static str {
+    match spell {
+        Spell::Flaky => "calls to Slurm and EC2 fail, lag or come back short",
+        Spell::Crashes => "the daemon is killed at random moments",
+        Spell::DaemonAway => "the daemon is stopped",
+        Spell::DiskFull => "the head node's disk is full",
+        Spell::SlurmAway => "slurmctld is stopped",
+        Spell::Ec2Away => "EC2 does not answer",
+        Spell::Outage => "a network fault cuts every node off from the head node",
+        Spell::PrologStall => "the shared file system stalls, and every prolog fails",
+        Spell::NoCapacity => "EC2 has no capacity",
+        Spell::LittleCapacity => "EC2 has little capacity",
+        Spell::BadImage => "the launch template names an image with a broken driver",
+        Spell::Denied => "the IAM role may not launch",
+    }
+}

@@ -1,0 +1,179 @@
+//! What must hold in every run. It is judged by the world's own truth, never by what the daemon believes.
+
+use std::collections::BTreeSet;
+
+use super::{
+    incident::{ADMIN_REASON, Spell},
+    machine::{Flaw, Machine},
+    world::{ALONE, World},
+};
+use crate::model::{
+    action::Change,
+    event::{Event, Kind},
+    node::{Flags, Node},
+};
+
+impl World {
+    fn violate(&mut self, what: String) {
+        self.violations.push(what);
+    }
+
+    fn node_of(&self, machine: &Machine) -> Option<&Node> {
+        Some(&self.slurm.records[machine.node?].node)
+    }
+
+    /// Why a running instance may be terminated.
+    fn excuse(&self, machine: &Machine) -> Option<&'static str> {
+        let node = self.node_of(machine);
+        let age = self.time - machine.instance.launched;
+        let unused = !machine.served || !machine.in_service;
+        match machine.flaw {
+            Some(Flaw::Gpu { lasts: false, .. })
+                if machine.reboots == 0 && self.is_reachable(machine) && node.is_some_and(Node::answers) =>
+            {
+                None
+            }
+            Some(_) => Some("it is broken"),
+            None if self.is_stopped => Some("the fleet is stopped"),
+            None if unused && age >= self.config.timeouts.replacement => Some("it has not come into service in time"),
+            None if unused && machine.in_job_launch && self.under(Spell::LittleCapacity) => {
+                Some("its job lacks other instances")
+            }
+            None => None,
+        }
+        .or(machine.forfeit)
+    }
+
+    pub fn check_terminate(&mut self, index: usize) {
+        let machine = &self.machines[index];
+        let (id, node) = (machine.instance.id.clone(), self.node_of(machine));
+        if !machine.instance.ours {
+            return self.violate(format!("{id} was terminated, though it lacks the tags"));
+        }
+        if !machine.is_running() {
+            return;
+        }
+        if machine.held_until > Some(self.time) && !self.stop_is_forced {
+            return self.violate(format!("{id} was terminated while it was held"));
+        }
+        let name = node.map_or("no node".into(), |node| format!("{} ({})", node.name, node.state));
+        if self.excuse(machine).is_none() {
+            // The one canary of a shared fault.
+            self.sacrificed += 1;
+            if !machine.shares_a_fault || self.sacrificed > 1 {
+                self.violate(format!("{id} of {name} was terminated, though it was healthy"));
+            }
+        }
+        self.check_job(index, "terminating");
+    }
+
+    fn check_job(&mut self, index: usize, how: &str) {
+        let machine = &self.machines[index];
+        let newest =
+            self.machines.iter().rposition(|other| other.node == machine.node && other.is_alive()) == Some(index);
+        let Some(job) =
+            machine.node.filter(|_| newest && machine.slurmd.is_some()).and_then(|node| self.jobs.running_on(node))
+        else {
+            return;
+        };
+        let doomed = machine.flaw.is_some_and(Flaw::is_fatal_to_jobs)
+            || machine.forfeit == Some(ALONE)
+            || !self.is_reachable(machine);
+        if !(doomed || machine.forced || self.stop_is_forced) {
+            self.violate(format!(
+                "job {} was killed by {how} {}, which could have finished it",
+                job.id, machine.instance.id
+            ));
+        }
+    }
+
+    pub fn check_update(&mut self, node: usize, change: &Change) {
+        let Some(index) = self.machines.iter().rposition(|machine| machine.node == Some(node) && machine.is_running())
+        else {
+            return;
+        };
+        let record = &self.slurm.records[node].node;
+        let admins =
+            record.is_drained() && record.reason_text().starts_with(ADMIN_REASON) && !record.has(Flags::INVALID_REG);
+        if !self.machines[index].instance.ours {
+            self.violate(format!("{} was changed, though it is in no pool", record.name));
+        } else if admins && *change != Change::Unbind && !self.stop_is_forced && self.machines[index].forfeit.is_none()
+        {
+            self.violate(format!("an admin's drain of {} was overridden by {change:?}", record.name));
+        } else if matches!(change, Change::Down(_) | Change::PowerDown(_)) {
+            self.check_job(index, "downing the node of");
+        }
+    }
+
+    pub fn check_launch(&mut self, node: Option<usize>) {
+        // One that EC2 has long hidden, and whose slurmd is silent, cannot be told from a dead one.
+        let rival =
+            self.machines.iter().find(|machine| machine.node == node && machine.is_alive() && !machine.untraceable);
+        if let Some(rival) = rival {
+            self.violate(format!("a node got a second instance beside {}", rival.instance.id));
+        }
+    }
+
+    /// Keeps up what the checks need to know of each instance's past.
+    pub fn keep_books(&mut self) {
+        let shared = self.under(Spell::Outage) || self.under(Spell::PrologStall);
+        for machine in self.machines.iter_mut().filter(|machine| machine.is_alive()) {
+            let Some(node) = machine.node.map(|node| &self.slurm.records[node].node) else { continue };
+            let in_service = machine.slurmd.is_some() && node.in_service();
+            machine.in_service |= in_service;
+            machine.shares_a_fault = shared || machine.shares_a_fault && !in_service;
+            if in_service && machine.forfeit == Some(ALONE) {
+                machine.forfeit = None;
+            }
+            if machine.hidden_since.is_some_and(|since| {
+                machine.visible_at > self.time
+                    && self.time - since >= self.config.timeouts.missing_instance / 2
+                    && !in_service
+            }) {
+                (machine.untraceable, machine.forfeit) = (true, Some("EC2 hid it while it was silent"));
+            }
+        }
+    }
+
+    /// Once faults have stopped: what still keeps the cluster from being whole.
+    pub fn unrecovered(&self) -> Option<String> {
+        let managed = &self.slurm.records[..self.slurm.records.len() - 1];
+        for (index, record) in managed.iter().enumerate() {
+            let machines: Vec<_> =
+                self.machines.iter().filter(|machine| machine.node == Some(index) && machine.is_alive()).collect();
+            let fine = match machines[..] {
+                [] => record.elastic && record.node.is_off() && record.is_schedulable(),
+                [machine] => {
+                    !record.elastic && record.node.in_service() && machine.flaw.is_none() && machine.slurmd.is_some()
+                }
+                _ => false,
+            };
+            if !fine {
+                let ids: Vec<_> = machines.iter().map(|machine| (machine.instance.id.as_str(), machine.flaw)).collect();
+                return Some(format!(
+                    "{} is {} ({:?}) with instances {ids:?}",
+                    record.node.name,
+                    record.node.state,
+                    record.node.reason_text()
+                ));
+            }
+        }
+        let leaked = self.machines.iter().find(|machine| machine.node.is_none() && machine.is_alive());
+        leaked
+            .map(|machine| format!("{} is still billed", machine.instance.id))
+            .or_else(|| self.jobs.all.first().map(|job| format!("job {} has not run", job.id)))
+    }
+}
+
+/// What the stored history must not hold.
+pub fn check_history(events: &[Event]) -> Vec<String> {
+    let mut reported = BTreeSet::new();
+    let violation = |event: &Event| match event.event {
+        Kind::BootstrapFailure if !reported.insert(event.instance_id.clone()) => {
+            Some(format!("a launch was reported twice: {}", event.message))
+        }
+        Kind::GuardVeto => Some(event.message.clone()),
+        _ => None,
+    };
+    events.iter().filter_map(violation).collect()
+}

@@ -1,0 +1,273 @@
+//! The real cycle and the real store on a simulated cluster, with a virtual clock. One seed gives one run.
+
+mod controller;
+mod incident;
+mod invariants;
+mod jobs;
+mod machine;
+mod ports;
+mod scenario;
+#[cfg(test)]
+mod tests;
+mod world;
+
+use std::{
+    cell::RefCell,
+    pin::pin,
+    rc::Rc,
+    task::{Context, Poll, Waker},
+};
+
+use chrono::TimeDelta;
+use incident::{Incident, Spell};
+use ports::Ports;
+pub use scenario::{Scenario, Script};
+use world::World;
+
+use crate::{
+    daemon::warden::{Mode, Pace, Warden},
+    model::{action::Change, event::Event, request::Request, time::Time, verdict::Verdict},
+    store::{self, Filter, Store},
+};
+
+/// How long a cluster may take to become whole. Releasing doubtful instances and trial launches are slow on purpose.
+const RECOVERY: TimeDelta = TimeDelta::hours(16);
+
+/// One line of the timeline.
+pub enum Entry {
+    World(String),
+    Daemon(Event),
+}
+
+pub struct Outcome {
+    /// By time since the start.
+    pub timeline: Vec<(TimeDelta, Entry)>,
+    pub violations: Vec<String>,
+    pub jobs_finished: u64,
+    pub healthy_lost: u32,
+}
+
+pub struct Simulation {
+    world: Rc<RefCell<World>>,
+    /// Absent only while it restarts.
+    warden: Option<Warden<Ports, Ports, Ports>>,
+    timeline: Rc<RefCell<Vec<(TimeDelta, Entry)>>>,
+    start: Time,
+    /// Passes that would see nothing new are left out until then.
+    quiet_until: Time,
+    watchful_until: Time,
+}
+
+pub fn play(script: &Script, seed: u64, start: Time, store: Store) -> store::Result<Outcome> {
+    let mut simulation = Simulation::new(World::new(&script.setup, seed, start), store)?;
+    for (time, incident) in &script.incidents {
+        simulation.run_until(start + *time)?;
+        simulation.inject(incident);
+    }
+    simulation.run_until(start + script.length)?;
+    if script.must_recover {
+        simulation.recover()?;
+    }
+    simulation.finish()
+}
+
+impl Simulation {
+    fn new(world: World, store: Store) -> store::Result<Self> {
+        let start = world.time;
+        let mut simulation = Self {
+            world: Rc::new(RefCell::new(world)),
+            warden: None,
+            timeline: Rc::default(),
+            start,
+            quiet_until: start,
+            watchful_until: start,
+        };
+        simulation.start_daemon(store)?;
+        Ok(simulation)
+    }
+
+    fn start_daemon(&mut self, store: Store) -> store::Result<()> {
+        let (ports, timeline, start) = (Ports(self.world.clone()), self.timeline.clone(), self.start);
+        let (world, config) = (self.world.clone(), self.world.borrow().config.clone());
+        let report = move |event: &Event| {
+            timeline.borrow_mut().push((world.borrow().time - start, Entry::Daemon(event.clone())))
+        };
+        self.warden =
+            Some(Warden::open(ports.clone(), ports.clone(), ports, store, config, Mode::Act, Box::new(report))?);
+        Ok(())
+    }
+
+    /// Everything but the store is lost.
+    fn restart_daemon(&mut self) -> store::Result<()> {
+        let store = self.warden.take().expect("a daemon").into_store();
+        self.start_daemon(store)
+    }
+
+    fn warden(&mut self) -> &mut Warden<Ports, Ports, Ports> {
+        self.warden.as_mut().expect("a daemon")
+    }
+
+    fn tell(&self, line: String) {
+        self.timeline.borrow_mut().push((self.world.borrow().time - self.start, Entry::World(line)));
+    }
+
+    fn inject(&mut self, incident: &Incident) {
+        let line = self.world.borrow_mut().suffer(incident);
+        line.into_iter().for_each(|line| self.tell(line));
+    }
+
+    fn time(&self) -> Time {
+        self.world.borrow().time
+    }
+
+    fn run_until(&mut self, end: Time) -> store::Result<()> {
+        let poll = self.world.borrow().config.poll;
+        while self.time() < end {
+            self.deliver_requests()?;
+            if self.world.borrow().under(Spell::DaemonAway) {
+                self.world.borrow_mut().changed = true;
+            } else if self.pass_is_due() {
+                self.run_daemon()?;
+            }
+            let step = poll.min(end - self.time()).max(TimeDelta::zero());
+            self.world.borrow_mut().advance(step);
+        }
+        Ok(())
+    }
+
+    /// A quiet hour would be hundreds of passes that all see the same.
+    fn pass_is_due(&mut self) -> bool {
+        let mut world = self.world.borrow_mut();
+        if std::mem::take(&mut world.changed) {
+            // EC2 is asked on every other pass.
+            self.watchful_until = world.time + world.config.poll * 2;
+        }
+        world.time <= self.watchful_until || world.time >= self.quiet_until
+    }
+
+    fn run_daemon(&mut self) -> store::Result<()> {
+        let disk_full = self.world.borrow().under(Spell::DiskFull);
+        self.warden().store().refuse_writes(disk_full)?;
+        loop {
+            let pace = pin!(self.warden().pass()).poll(&mut Context::from_waker(Waker::noop()));
+            match pace {
+                Poll::Ready(Pace::Again) => {}
+                Poll::Ready(Pace::Rest(_)) => break,
+                Poll::Pending => {
+                    self.tell("the daemon is killed, and restarts".into());
+                    self.world.borrow_mut().changed = true;
+                    self.restart_daemon()?;
+                    break;
+                }
+            }
+        }
+        let now = self.world.borrow().now();
+        let failed = self.warden().problem().is_some();
+        let plan = self.warden().plan();
+        let calm = plan.nodes.iter().all(|node| matches!(node.verdict, Verdict::Healthy | Verdict::Unmanaged));
+        let pause = if failed || !plan.actions.is_empty() {
+            TimeDelta::zero()
+        } else {
+            TimeDelta::minutes(if calm { 2 } else { 1 })
+        };
+        let deadlines = plan.nodes.iter().filter_map(|node| node.next_at).map(|wall| now.steady + (wall - now.wall));
+        self.quiet_until = deadlines.filter(|time| *time > now.steady).fold(now.steady + pause, Time::min);
+        self.warden().store().refuse_writes(false)
+    }
+
+    /// As the commands do: `resume` gives its nodes up if no daemon takes the request.
+    fn deliver_requests(&mut self) -> store::Result<()> {
+        let requests = std::mem::take(&mut self.world.borrow_mut().requests);
+        for request in requests {
+            let world = self.world.clone();
+            let mut world = world.borrow_mut();
+            match &request {
+                Request::Resume { nodes, .. } if world.under(Spell::DaemonAway) || world.under(Spell::DiskFull) => {
+                    world.give_up(nodes)
+                }
+                // Admins try again until their command works.
+                _ if world.under(Spell::DiskFull) => {
+                    world.requests.extend(Some(request).filter(|it| !matches!(it, Request::Suspend { .. })))
+                }
+                _ => {
+                    world.note_request(&request);
+                    self.warden().store().leave(&request)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self) -> store::Result<()> {
+        let deadline = self.time() + RECOVERY;
+        self.world.borrow_mut().calm_down();
+        loop {
+            let Some(problem) = self.world.borrow().unrecovered() else { return Ok(()) };
+            if self.time() >= deadline {
+                self.world.borrow_mut().violations.push(format!("the cluster has not recovered: {problem}"));
+                return Ok(());
+            }
+            self.run_until(self.time() + TimeDelta::minutes(5))?;
+        }
+    }
+
+    fn finish(mut self) -> store::Result<Outcome> {
+        let history = self.warden().store().events(&Filter::default())?;
+        let mut world = self.world.borrow_mut();
+        world.violations.extend(invariants::check_history(&history));
+        let violations = std::mem::take(&mut world.violations);
+        Ok(Outcome {
+            timeline: self.timeline.take(),
+            violations,
+            jobs_finished: world.jobs.finished,
+            healthy_lost: world.sacrificed,
+        })
+    }
+}
+
+impl World {
+    fn give_up(&mut self, nodes: &[crate::model::names::NodeName]) {
+        for node in nodes.iter().filter_map(|name| self.slurm.find(name.as_str())).collect::<Vec<_>>() {
+            self.update(node, &Change::Down("nodewarden: no daemon took the request to resume it".into()), "slurm")
+                .expect("DOWN is never refused");
+        }
+    }
+
+    /// From here on the daemon is bound by it.
+    fn note_request(&mut self, request: &Request) {
+        self.changed = true;
+        match request {
+            Request::FleetStop { force, .. } => (self.is_stopped, self.stop_is_forced) = (true, *force),
+            Request::FleetStart { .. } => {
+                // What the stop has begun to take down may still go.
+                let begun = |machine: &&mut machine::Machine| {
+                    machine.node.is_some_and(|node| {
+                        self.slurm.records[node].node.is_down() || self.slurm.records[node].node.is_off()
+                    })
+                };
+                self.machines
+                    .iter_mut()
+                    .filter(|_| self.is_stopped)
+                    .filter(begun)
+                    .for_each(|machine| machine.forfeit = Some("the fleet was stopped"));
+                (self.is_stopped, self.stop_is_forced) = (false, false);
+            }
+            Request::Hold { nodes, until, .. } => {
+                let until = Some(*until - self.clock_error);
+                for node in nodes.iter().filter_map(|name| self.slurm.find(name.as_str())).collect::<Vec<_>>() {
+                    self.machine_of(node).into_iter().for_each(|machine| machine.held_until = until);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Admins undo what they did, as they would once told.
+    fn calm_down(&mut self) {
+        self.duds.clear();
+        self.machines.iter_mut().for_each(|machine| machine.protected = false);
+        for name in self.config.members().map(|(name, _)| name.to_string()).collect::<Vec<_>>() {
+            self.suffer(&Incident::Node(name, incident::Mishap::AdminResumes));
+        }
+    }
+}

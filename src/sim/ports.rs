@@ -1,0 +1,269 @@
+//! The world as the daemon sees it: through calls that can fail, lag, lose their reply or never return.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use chrono::TimeDelta;
+use rand::RngExt;
+
+use super::{incident::Spell, world::World};
+use crate::model::{
+    action::{Binding, Change, Fence},
+    instance::{Instance, Reservation, Trouble},
+    launch::{Ec2Error, Launched, Order},
+    names::{InstanceId, NodeName},
+    node::{Flags, Job, Listing},
+    ports::{Clock, Ec2, Query, Slurm, SlurmError},
+    time::Now,
+};
+
+#[derive(Clone)]
+pub struct Ports(pub Rc<RefCell<World>>);
+
+impl Ports {
+    /// Under `Crashes` the call may never return, which the simulation takes for `kill -9`.
+    async fn maybe_crash(&self) {
+        let crashes = self.0.borrow().under(Spell::Crashes) && self.0.borrow_mut().chance(3);
+        if crashes {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn call<T, E: Clone>(
+        &self,
+        away: Spell,
+        silence: E,
+        act: impl FnOnce(&mut World) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.maybe_crash().await;
+        let result = {
+            let world = &mut *self.0.borrow_mut();
+            let flaky = world.under(Spell::Flaky);
+            if flaky && world.chance(3) {
+                world.advance(TimeDelta::seconds(10));
+            }
+            if world.under(away) || flaky && world.chance(5) {
+                return Err(silence);
+            }
+            let result = act(world);
+            if flaky && world.chance(5) { Err(silence) } else { result }
+        };
+        self.maybe_crash().await;
+        result
+    }
+
+    async fn slurm<T>(&self, act: impl FnOnce(&mut World) -> Result<T, SlurmError>) -> Result<T, SlurmError> {
+        self.call(Spell::SlurmAway, SlurmError::Unreachable("Socket timed out on send/recv operation".into()), act)
+            .await
+    }
+
+    async fn ec2<T>(&self, act: impl FnOnce(&mut World) -> Result<T, Ec2Error>) -> Result<T, Ec2Error> {
+        let act = |world: &mut World| match world.under(Spell::Flaky) && world.chance(3) {
+            true => Err(Ec2Error::new("RequestLimitExceeded", "Request limit exceeded.")),
+            false => act(world),
+        };
+        self.call(Spell::Ec2Away, Ec2Error::new(Ec2Error::NO_REPLY, "the call timed out"), act).await
+    }
+}
+
+impl Clock for Ports {
+    fn now(&self) -> Now {
+        self.0.borrow().now()
+    }
+}
+
+fn index(world: &World, name: &NodeName) -> Result<usize, SlurmError> {
+    world.slurm.find(name.as_str()).ok_or_else(|| SlurmError::Refused("Invalid node name specified".into()))
+}
+
+impl Slurm for Ports {
+    async fn nodes(&self) -> Result<Listing, SlurmError> {
+        self.slurm(|world| {
+            let mut nodes: Vec<_> = world.slurm.records.iter().map(|record| record.node.clone()).collect();
+            let mut unreadable = Vec::new();
+            if world.under(Spell::Flaky) && world.chance(10) {
+                let at = world.rng.random_range(0..nodes.len());
+                // Cut off between two records, or one record garbled.
+                if world.chance(50) { nodes.truncate(at) } else { unreadable.push(nodes.remove(at).name) }
+            }
+            Ok(Listing { nodes, unreadable })
+        })
+        .await
+    }
+
+    async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError> {
+        self.slurm(|_| Ok(Vec::new())).await
+    }
+
+    async fn jobs(&self, nodes: &[NodeName]) -> Result<Vec<Job>, SlurmError> {
+        let wanted = |job: &Job| job.nodes.iter().any(|node| nodes.contains(node));
+        self.slurm(|world| Ok(world.jobs.listing(&world.slurm.records).into_iter().filter(wanted).collect())).await
+    }
+
+    async fn update(&self, nodes: &[NodeName], change: &Change) -> Result<(), SlurmError> {
+        self.slurm(|world| {
+            let mut result = Ok(());
+            for name in nodes {
+                let node = index(world, name)?;
+                world.check_update(node, change);
+                result = result.and(world.update(node, change, "slurm"));
+            }
+            result.map_err(|why| SlurmError::Refused(why.into()))
+        })
+        .await
+    }
+
+    async fn bind(&self, bindings: &[Binding]) -> Result<(), SlurmError> {
+        self.slurm(|world| {
+            bindings.iter().try_for_each(|binding| {
+                let node = index(world, &binding.node)?;
+                world.slurm.records[node].node.address = Some(binding.address);
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    async fn reboot(&self, nodes: &[NodeName]) -> Result<(), SlurmError> {
+        self.slurm(|world| {
+            nodes.iter().try_for_each(|name| {
+                index(world, name).map(|node| world.slurm.records[node].set(Flags::REBOOT_REQUESTED))
+            })
+        })
+        .await
+    }
+
+    async fn retry_job(&self, id: u64) -> Result<(), SlurmError> {
+        self.slurm(|world| {
+            let job = world
+                .jobs
+                .all
+                .iter_mut()
+                .find(|job| job.id == id)
+                .ok_or(SlurmError::Refused("Invalid job id specified".into()))?;
+            job.eligible = world.time;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn fence(&self, fence: &Fence) -> Result<(), SlurmError> {
+        self.slurm(|world| {
+            world.fence = Some(fence.clone());
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Ec2 for Ports {
+    async fn list(&self, query: Query<'_>) -> Result<Vec<Instance>, Ec2Error> {
+        self.ec2(|world| {
+            let empty = world.under(Spell::Flaky) && world.chance(5);
+            let visible = world
+                .machines
+                .iter()
+                .filter(|machine| !empty && machine.visible_at <= world.time)
+                .map(|machine| &machine.instance);
+            let wanted = |instance: &&Instance| match query {
+                Query::All => instance.ours && !instance.addresses.is_empty(),
+                Query::NotRunning => instance.ours && !instance.is_running(),
+                Query::Ids(ids) => ids.contains(&instance.id),
+                Query::Addresses(addresses) => {
+                    instance.ours && instance.addresses.iter().any(|address| addresses.contains(address))
+                }
+            };
+            Ok(visible.filter(wanted).cloned().collect())
+        })
+        .await
+    }
+
+    async fn troubles(&self) -> Result<BTreeMap<InstanceId, Trouble>, Ec2Error> {
+        self.ec2(|world| {
+            Ok(world
+                .machines
+                .iter()
+                .filter_map(|machine| Some((machine.instance.id.clone(), machine.trouble()?)))
+                .collect())
+        })
+        .await
+    }
+
+    async fn reservations(&self, _: &[String]) -> Result<Vec<Reservation>, Ec2Error> {
+        self.ec2(|world| Ok(Vec::from_iter(world.reservation.clone()))).await
+    }
+
+    async fn launch(&self, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
+        self.ec2(|world| world.launch(order)).await
+    }
+
+    async fn terminate(&self, ids: &[InstanceId]) -> Result<(), Ec2Error> {
+        self.ec2(|world| {
+            let machines: Vec<_> = ids.iter().map(|id| world.visible(id)).collect::<Result<_, _>>()?;
+            if machines.iter().any(|&machine| world.machines[machine].protected && world.machines[machine].is_alive()) {
+                return Err(Ec2Error::new("OperationNotPermitted", "the instance has termination protection"));
+            }
+            for machine in machines {
+                world.check_terminate(machine);
+                world.machines[machine].end("Client.UserInitiatedShutdown", world.time);
+            }
+            world.changed = true;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn reboot(&self, id: &InstanceId) -> Result<(), Ec2Error> {
+        self.ec2(|world| {
+            let (machine, ready_at) = (world.visible(id)?, world.time + world.seconds(90, 150));
+            world.machines[machine].reboot(world.time, ready_at);
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl World {
+    fn visible(&self, id: &InstanceId) -> Result<usize, Ec2Error> {
+        let found =
+            self.machines.iter().position(|machine| machine.instance.id == *id && machine.visible_at <= self.time);
+        found.ok_or_else(|| Ec2Error::new("InvalidInstanceID.NotFound", format!("{id} does not exist")))
+    }
+
+    fn launch(&mut self, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
+        if self.under(Spell::Denied) {
+            return Err(Ec2Error::new("UnauthorizedOperation", "allow ec2:RunInstances"));
+        }
+        if let Some((first, launched)) = self.launches.get(&order.token) {
+            let same = *order == Order { attempts: order.attempts, ..first.clone() };
+            return if same {
+                Ok(launched.clone())
+            } else {
+                Err(Ec2Error::new("IdempotentParameterMismatch", "the token was used for another call"))
+            };
+        }
+        let available = match () {
+            () if self.under(Spell::NoCapacity) => 0,
+            () if self.under(Spell::LittleCapacity) => 1,
+            () => order.nodes.len(),
+        };
+        if available == 0 || order.all_or_nothing && available < order.nodes.len() {
+            return Err(Ec2Error::new("InsufficientInstanceCapacity", "EC2 has no such instance to give"));
+        }
+        let mut launched = Vec::new();
+        for name in order.nodes.iter().take(available) {
+            let node = self.slurm.find(name.as_str());
+            self.check_launch(node);
+            let machine = self.start_machine(node);
+            (machine.instance.token, machine.in_job_launch) = (Some(order.token.as_str().into()), order.all_or_nothing);
+            // CreateFleet's reply has ids only.
+            let instance = Some(&machine.instance).filter(|_| order.spec.instance_types.is_empty());
+            launched.push(Launched {
+                id: machine.instance.id.clone(),
+                address: instance.map(|it| it.addresses[0]),
+                image: instance.and_then(|it| it.image.clone()),
+            });
+        }
+        self.launches.insert(order.token.clone(), (order.clone(), launched.clone()));
+        Ok(launched)
+    }
+}
