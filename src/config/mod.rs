@@ -12,9 +12,10 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 use chrono::TimeDelta;
 use regex_lite::{Regex, RegexBuilder};
 
-pub use self::load::{DEFAULT_PATH, load};
-#[allow(unused_imports)]
-pub use self::value::duration;
+pub use self::{
+    load::{DEFAULT_PATH, load},
+    value::duration,
+};
 use crate::model::{
     event::Kind,
     launch::LaunchSpec,

@@ -74,7 +74,13 @@ impl Document {
     fn syntax(&self, error: &toml::de::Error) -> Problem {
         let at = error.span().map_or(0, |span| span.start);
         let line = self.text.lines().nth(self.line_of(at) - 1).unwrap_or_default().trim();
-        Problem { at, text: format!("not valid TOML: {}, in `{}`", error.message(), printable(line, 120)) }
+        let hint = match line.chars().find(|&c| c == '\r' || !c.is_ascii() && !c.is_alphanumeric()) {
+            Some('\r') => "; save the file with LF or CRLF line ends".into(),
+            // A no-break space or a curly quote, pasted from a web page, looks like the real thing.
+            Some(c) => format!("; retype the character U+{:04X}", u32::from(c)),
+            None => String::new(),
+        };
+        Problem { at, text: format!("not valid TOML: {}, in `{}`{hint}", error.message(), printable(line, 120)) }
     }
 
     fn line_of(&self, at: usize) -> usize {

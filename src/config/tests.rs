@@ -85,6 +85,7 @@ fn a_bad_key_is_named_with_its_line_and_remedy() {
         ("timeouts.orphan = 300", "timeouts.orphan: 300 has no unit", "\"300s\""),
         ("timeouts.orphan = '300'", "timeouts.orphan: 300 has no unit", "\"300s\""),
         ("timeouts.orphan = 5m", "not valid TOML", "timeouts.orphan = 5m"),
+        ("timeouts.orphan =\u{a0}'5m'", "not valid TOML", "U+00A0"),
         ("timeouts.orphan = '00:30:00'", "timeouts.orphan", "\"1h 30m\""),
         ("timeouts.poll = '0s'", "timeouts.poll", "100ms to 1h"),
         ("timeouts.reboot = '-5m'", "timeouts.reboot", "not a duration"),

@@ -106,6 +106,26 @@ fn a_hook_gets_its_turn_before_a_terminate_and_stalls_nothing(lab: &Lab) {
     lab.wait_log(&["hook_failed", "no route", NODE, &old[0]]);
 }
 
+on_slurm!(one_slow_hook_holds_back_only_its_own_instance, [v24_11]);
+fn one_slow_hook_holds_back_only_its_own_instance(lab: &Lab) {
+    let old = lab.bring_up(STATIC_NODES);
+    write_script("/run/lab/save", &format!("! grep -q {NODE} || sleep 600"));
+    let hook = "hook = [{ on = 'before_terminate', command = '/run/lab/save', timeout = '10m' }]";
+    lab.start(&[STATIC_POOL, "pool = [{ name = 'static', budget = '50%' }]", hook]);
+
+    lab.slurm.update("gpu-st-g5-[1-2]", &["state=down", "reason=Bad memory module"]);
+    lab.wait_replaced("gpu-st-g5-2", &old[1]);
+    lab.assert_terminated(&old[1..2]);
+    assert_eq!((lab.daemon.events("instance_terminated").len(), lab.daemon.events("action_failed")), (1, vec![]));
+}
+
+on_slurm!(a_refused_console_costs_only_the_console, [v22_05]);
+fn a_refused_console_costs_only_the_console(lab: &Lab) {
+    lab.ec2.fault(json!({"action": "GetConsoleOutput", "error": "UnauthorizedOperation", "permanent": true}));
+    fail_the_first_boot(lab, || lab.start(&[STATIC_POOL]));
+    lab.wait_log(&["console_output", "ec2:GetConsoleOutput"]);
+}
+
 on_slurm!(a_reload_names_what_needs_a_restart, [v26_05]);
 fn a_reload_names_what_needs_a_restart(lab: &Lab) {
     lab.bring_up(STATIC_NODES);

@@ -43,6 +43,7 @@ fn the_deb_takes_a_new_user_from_init_to_running_nodes(lab: &Lab) {
         lab.slurm.nodes(STATIC_NODES).iter().all(|node| node.in_service())
     });
 
+    typed("nodewarden-resume --help && nodewarden-suspend --help").expect(0, &["ResumeProgram", "SuspendProgram"]);
     typed("logrotate --force /etc/logrotate.d/nodewarden").expect(0, &[]);
     assert!(read("/var/log/nodewarden/events.jsonl.1").contains("instance_launched"));
 
