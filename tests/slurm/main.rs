@@ -5,6 +5,7 @@
 mod harness;
 
 mod alerting;
+mod commands;
 mod packages;
 mod setup;
 mod smoke;
