@@ -3,15 +3,24 @@
 mod ask;
 mod check_config;
 mod doctor;
+mod explain;
 mod fleet;
+mod history;
+mod hold;
 mod init;
+mod inventory;
+mod look;
 mod manual;
 mod output;
 mod plan;
+mod release;
+mod repair;
 mod resume;
 mod run;
 mod simulate;
+mod status;
 mod suspend;
+mod tune;
 mod wait_ready;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -37,6 +46,22 @@ enum Command {
     Plan(plan::Args),
     /// Play the real cycle on a simulated cluster; needs no config
     Simulate(simulate::Args),
+    /// Show the cluster on one screen, problems first
+    Status(status::Args),
+    /// Tell where one node stands, and how it got there
+    Explain(explain::Args),
+    /// List past events, with a summary of failures
+    History(history::Args),
+    /// Count the GPUs by pool and type, and say which nodes are avoided
+    Inventory(inventory::Args),
+    /// Keep nodes from being repaired for a while
+    Hold(hold::Args),
+    /// End a hold
+    Release(release::Args),
+    /// Replace the instances of nodes, once their jobs end
+    Repair(repair::Args),
+    /// Suggest timeouts from measured boot times
+    Tune(tune::Args),
     /// Launch instances for nodes: Slurm's ResumeProgram
     Resume(resume::Args),
     /// Terminate the instances of nodes that Slurm powers down: its SuspendProgram
@@ -100,6 +125,14 @@ fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
         Command::Run(args) => run::run(path, &args),
         Command::Plan(args) => plan::run(path, &args),
         Command::Simulate(args) => simulate::run(&args),
+        Command::Status(args) => status::run(path, &args),
+        Command::Explain(args) => explain::run(path, &args),
+        Command::History(args) => history::run(path, &args),
+        Command::Inventory(args) => inventory::run(path, &args),
+        Command::Hold(args) => hold::run(path, &args),
+        Command::Release(args) => release::run(path, &args),
+        Command::Repair(args) => repair::run(path, &args),
+        Command::Tune(args) => tune::run(path, &args),
         Command::Resume(args) => resume::run(path, &args),
         Command::Suspend(args) => suspend::run(path, &args),
         Command::WaitReady(args) => wait_ready::run(path, &args),

@@ -2,6 +2,7 @@
 
 pub mod command;
 mod fence;
+pub mod gres;
 pub mod parse;
 mod record;
 pub mod resume_file;

@@ -3,6 +3,7 @@
 mod history;
 mod open;
 mod requests;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 

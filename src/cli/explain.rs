@@ -1,0 +1,230 @@
+//! `explain`: where one node stands, and how it got there.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{
+    Answer, Format,
+    look::{
+        View, names,
+        topics::{self, Topic},
+        unseen_report,
+        words::{brief, by_level, safe, time_of_day},
+    },
+    output::{self, Style, paint},
+};
+use crate::{
+    config::{Config, Pool},
+    model::{
+        event::{Event, Kind},
+        hostlist,
+        names::NodeName,
+        text::printable,
+        verdict::{NodeReport, Verdict, label},
+    },
+    store::Filter,
+};
+
+const CONSOLE_LINES: usize = 20;
+/// Events that name no node, and yet decide what happens to one.
+const SHARED: [Kind; 8] = [
+    Kind::BreakerOpened,
+    Kind::BreakerClosed,
+    Kind::PoolProtected,
+    Kind::PoolUnprotected,
+    Kind::LaunchFailed,
+    Kind::SlurmStateLost,
+    Kind::FleetStopped,
+    Kind::FleetStarted,
+];
+const MAX_SHARED: u32 = 2_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    node: String,
+    /// How many of the newest events to show
+    #[arg(long, value_name = "N", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+struct Story<'a> {
+    view: &'a View,
+    pool: Option<&'a Pool>,
+    report: NodeReport,
+    topic: Topic,
+    /// Oldest first.
+    events: Vec<Event>,
+    has_earlier: bool,
+}
+
+pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let view = View::load(path)?;
+    let story = Story::gather(&view, &args.node, args.limit)?;
+    match args.format {
+        Format::Table => output::print(format!("{}{}\n{}", view.caveat(), story.present(), story.timeline()))?,
+        Format::Json => output::json(&story.document())?,
+    }
+    Ok(Answer::Yes)
+}
+
+impl<'a> Story<'a> {
+    fn gather(view: &'a View, typed: &str, limit: u32) -> anyhow::Result<Self> {
+        let nodes = hostlist::expand(typed)?;
+        let [node] = &nodes[..] else { anyhow::bail!("explain takes one node; `history --node` takes a hostlist") };
+        let pool = view.config.pools.iter().find(|pool| pool.nodes.contains(node));
+        let mut events = events(view, node, pool, limit.saturating_add(1))?;
+        let report = match (view.report(node), pool) {
+            (Some(report), _) => report.clone(),
+            (None, Some(pool)) => NodeReport { pool: Some(pool.name.clone()), ..unseen_report(node) },
+            (None, None) if events.is_empty() => return Err(names::not_in_a_pool(&view.config, &[node])),
+            (None, None) => NodeReport { why: "it is no longer in a pool".into(), ..unseen_report(node) },
+        };
+        let has_earlier = events.drain(..events.len().saturating_sub(limit as usize)).count() > 0;
+        Ok(Self { view, pool, topic: topics::of_group(view, &[&report]), report, events, has_earlier })
+    }
+
+    fn rule(&self) -> Option<(&str, Option<String>)> {
+        let key = self.report.rule.as_deref()?;
+        Some((key, self.pool.and_then(|pool| setting(&self.view.config, pool, key))))
+    }
+
+    fn present(&self) -> String {
+        let (view, report) = (self.view, &self.report);
+        let memory = view.node(&report.node).cloned().unwrap_or_default();
+        let since = |mark| format!("{} ({})", time_of_day(view.wall(mark)), view.lasted(view.wall(mark)));
+        let instance = memory.launch.map(|launch| {
+            let address = launch.address.map(|address| format!(" at {address}")).unwrap_or_default();
+            let image = launch.image.map(|image| format!(", image {image}")).unwrap_or_default();
+            format!("{}{address}{image}, since {}", launch.instance, since(launch.began))
+        });
+        let asked = memory.asked.map(|asked| format!("{} asks for repair: {}", asked.who, asked.reason));
+        let facts = [
+            ("Pool", self.pool.map(|pool| format!("{} ({})", pool.name, label(pool.kind)))),
+            ("Slurm", report.state.map(|state| state.to_string())),
+            ("Reason", report.reason.as_deref().map(str::to_owned)),
+            ("Instance", instance),
+            ("Boot", report.bootstrap_failure.map(|kind| format!("failed as {}", label(kind)))),
+            ("Repair", memory.repair.map(|repair| format!("since {}: {}", since(repair.since), repair.cause))),
+            ("Request", asked),
+            ("Rule", self.rule().map(|(key, value)| value.map_or(key.into(), |value| format!("{key} = {value}")))),
+            ("Next", self.topic.outlook(view)),
+            ("Do", self.topic.way_out.clone().filter(|way_out| !way_out.starts_with("nodewarden explain"))),
+        ];
+        let facts = facts.into_iter().filter_map(|(key, text)| Some((format!("{key:9}"), safe(&text?))));
+        let facts: String = facts.map(|(key, text)| format!("  {} {text}\n", paint(&key, Style::Dim))).collect();
+        let of_pool = self.pool.filter(|_| report.verdict != Verdict::Healthy).map(|pool| topics::of_pool(view, pool));
+        let of_pool = of_pool.iter().flatten().filter(|topic| topic.nodes.is_empty());
+        format!("{}\n{facts}{}", self.headline(), of_pool.map(|it| format!("\n{}", it.text(view))).collect::<String>())
+    }
+
+    fn headline(&self) -> String {
+        let NodeReport { node, verdict, why, needs_person, .. } = &self.report;
+        let style = match verdict {
+            Verdict::Unhealthy => Style::Red,
+            Verdict::Held => Style::Blue,
+            Verdict::Waiting => Style::Yellow,
+            Verdict::Healthy => Style::Green,
+            Verdict::Unmanaged => Style::Dim,
+        };
+        let verdict = label(verdict) + if *needs_person { " and needs a person" } else { "" };
+        format!("{} is {}: {}", paint(node.as_str(), Style::Bold), paint(&verdict, style), safe(why))
+    }
+
+    fn timeline(&self) -> String {
+        if self.events.is_empty() {
+            return "Nothing has happened to it in the history.".into();
+        }
+        let mut text = paint("Timeline (UTC)", Style::Bold) + "\n";
+        if self.has_earlier {
+            text += "  … earlier events, which --limit shows\n";
+        }
+        let width = self.events.iter().map(|event| label(event.event).len()).max().unwrap_or_default();
+        let last_console = self.events.iter().rposition(|event| event.event == Kind::ConsoleOutput);
+        let mut heading = None;
+        for (at, event) in self.events.iter().enumerate() {
+            let day = event.time.date_naive();
+            let instance = event.instance_id.as_ref().or(heading.and_then(|(_, instance)| instance));
+            if heading.replace((day, instance)) != Some((day, instance)) {
+                let instance = instance.map(|id| format!(", instance {id}")).unwrap_or_default();
+                text += &format!("  {}\n", paint(&safe(&format!("{day}{instance}")), Style::Blue));
+            }
+            let kind = by_level(&format!("{:width$}", label(event.event)), event.level);
+            let waits = if self.view.pending.contains(event) { " (waits for the daemon)" } else { "" };
+            text += &format!("    {}  {kind}  {}{waits}\n", event.time.format("%T"), safe(&event.message));
+            for line in evidence(event, Some(at) == last_console) {
+                text += &format!("    {:8}  {:width$}  {}\n", "", "", paint(&line, Style::Dim));
+            }
+        }
+        text
+    }
+
+    fn document(&self) -> Value {
+        let (view, node) = (self.view, &self.report.node);
+        let mut document = json!(self.report);
+        document["rule_value"] = json!(self.rule().and_then(|(_, value)| value));
+        document["way_out"] = json!(self.topic.way_out);
+        document["hold"] = json!(view.hold_json(node));
+        document["repair"] = json!(view.repair_json(node));
+        document["daemon"] = view.daemon_json();
+        document["events"] = json!(self.events);
+        document
+    }
+}
+
+/// The node's newest events, and what befell its pool and the fleet in that time.
+fn events(view: &View, node: &NodeName, pool: Option<&Pool>, limit: u32) -> anyhow::Result<Vec<Event>> {
+    let mut events =
+        view.store.events(&Filter { nodes: vec![node.clone()], limit: Some(limit), ..Filter::default() })?;
+    if let Some(pool) = pool {
+        // With all of its own events in hand, the launches refused before the first of them belong to the story too.
+        let since = events.first().map(|event| event.time).filter(|_| events.len() == limit as usize);
+        let filter = Filter { kinds: SHARED.into(), since, limit: Some(MAX_SHARED), ..Filter::default() };
+        events.extend(view.store.events(&filter)?.into_iter().filter(|event| concerns(event, node, pool)));
+        events.sort_by_key(|event| event.time);
+    }
+    events.extend(view.pending.iter().filter(|event| event.node.as_ref() == Some(node)).cloned());
+    Ok(events)
+}
+
+fn concerns(event: &Event, node: &NodeName, pool: &Pool) -> bool {
+    let named = |list: &str| hostlist::expand(list).is_ok_and(|nodes| nodes.contains(node));
+    event.node.is_none()
+        && event.pool.as_ref().is_none_or(|name| *name == pool.name)
+        && event.details.get("nodes").and_then(Value::as_str).is_none_or(named)
+}
+
+/// What others said, as they said it, unless the message has it already.
+fn evidence(event: &Event, with_console: bool) -> Vec<String> {
+    let detail = |key| event.details.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());
+    let facts = [("Slurm", "state"), ("Reason", "reason"), ("Rule", "rule")].into_iter().filter_map(|(name, key)| {
+        let text = detail(key).filter(|text| key != "reason" || !event.message.ends_with(text))?;
+        Some(format!("{name}: {}", safe(text)))
+    });
+    let console: Vec<_> = detail("output").filter(|_| with_console).unwrap_or_default().trim_end().lines().collect();
+    let tail = &console[console.len().saturating_sub(CONSOLE_LINES)..];
+    facts.chain(tail.iter().map(|line| format!("| {}", printable(line.trim_end(), 200)))).collect()
+}
+
+/// The value that a rule's key has for this pool.
+fn setting(config: &Config, pool: &Pool, key: &str) -> Option<String> {
+    let (timeouts, safety) = (&pool.timeouts, &config.safety);
+    Some(match key {
+        "timeouts.missing_instance" => brief(timeouts.missing_instance),
+        "timeouts.replacement" => brief(timeouts.replacement),
+        "timeouts.orphan" => brief(timeouts.orphan),
+        "timeouts.ec2_impaired" => brief(timeouts.ec2_impaired),
+        "timeouts.reboot" => brief(timeouts.reboot),
+        "timeouts.fatal_grace" => brief(timeouts.fatal_grace?),
+        "timeouts.fault_window" => brief(timeouts.fault_window),
+        "timeouts.capacity_rest" => brief(timeouts.capacity_rest),
+        "safety.slow_release_after" => brief(safety.slow_release_after),
+        "safety.breaker" => format!("{}%", safety.breaker_percent),
+        "safety.protect_after" => safety.protect_after.to_string(),
+        "budget" => format!("{}%", pool.budget_percent),
+        "repair" => label(pool.repair),
+        _ => return None,
+    })
+}

@@ -1,0 +1,184 @@
+//! `history`: past events, and what they add up to.
+
+use std::path::Path;
+
+use anyhow::ensure;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    Answer, Format,
+    look::{
+        View, names,
+        words::{by_level, count, headed, moment},
+    },
+    output::{self, Style, or_dash, paint},
+};
+use crate::{
+    model::{
+        event::{Event, Kind, Level},
+        hostlist,
+        names::NodeName,
+        time::{Time, stamp},
+        verdict::{BootFailure, label},
+    },
+    store::{
+        Filter,
+        summary::{Failure, Loss},
+    },
+};
+
+const MAX_CAUSES: usize = 12;
+const BOOT_FAILURES: [BootFailure; 6] = [
+    BootFailure::MissingInstance,
+    BootFailure::ResumeTimeout,
+    BootFailure::GpuHealthCheck,
+    BootFailure::InvalidRegistration,
+    BootFailure::Ec2HealthCheck,
+    BootFailure::ReplacementTimeout,
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these nodes
+    #[arg(long, value_name = "HOSTLIST")]
+    node: Option<String>,
+    /// Only this pool
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Only these events, such as gpu_fault, or kinds of bootstrap failure, such as resume_timeout
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = sort)]
+    kind: Vec<Sort>,
+    /// Only warnings and errors
+    #[arg(long, conflicts_with = "kind")]
+    problems: bool,
+    /// From this long ago (2h), or from this time in UTC (2026-01-05T03:00)
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Time>,
+    /// Up to this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Time>,
+    /// How many of the newest events to list. The summary covers the others too
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    limit: u32,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy)]
+enum Sort {
+    Event(Kind),
+    Boot(BootFailure),
+}
+
+fn sort(typed: &str) -> Result<Sort, String> {
+    let events = Kind::ALL.iter().map(|&kind| (label(kind), Sort::Event(kind)));
+    let all: Vec<_> = events.chain(BOOT_FAILURES.map(|kind| (label(kind), Sort::Boot(kind)))).collect();
+    let typed = typed.trim().to_lowercase().replace('-', "_");
+    all.iter().find(|(name, _)| *name == typed).map(|(_, sort)| *sort).ok_or_else(|| {
+        let names: Vec<_> = all.iter().map(|(name, _)| name.as_str()).collect();
+        let hint = names::suggestion(&typed, names.clone()).unwrap_or_else(|| format!("; use {}", names.join(", ")));
+        format!("there is no such kind{hint}")
+    })
+}
+
+#[derive(Serialize)]
+struct Summary {
+    failures: Vec<Failure>,
+    /// From the first sight of a fault until the node is usable again.
+    repairs: Loss,
+    failed_boots: Loss,
+}
+
+pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let view = View::load(path)?;
+    ensure!(args.since.zip(args.until).is_none_or(|(since, until)| since <= until), "--since is after --until");
+    let filter = Filter {
+        nodes: args.node.as_deref().map(|list| nodes(&view, list)).transpose()?.unwrap_or_default(),
+        pool: args.pool.as_deref().map(|name| names::pool(&view.config, name)).transpose()?.map(|it| it.name.clone()),
+        since: args.since,
+        until: args.until,
+        limit: Some(args.limit.saturating_add(1)),
+        ..Filter::default()
+    };
+    let mut events = events(&view, &filter, args)?;
+    let has_earlier = events.drain(..events.len().saturating_sub(args.limit as usize)).count() > 0;
+    let summary = Summary {
+        failures: view.store.failures(&filter)?,
+        repairs: view.store.loss(Kind::NodeRepaired, "repair_seconds", &filter)?,
+        failed_boots: view.store.loss(Kind::BootstrapFailure, "boot_seconds", &filter)?,
+    };
+    match args.format {
+        Format::Table => {
+            let list = (args.limit > 0).then(|| list(&events, has_earlier));
+            let parts: Vec<_> = list.into_iter().chain(args.kind.is_empty().then(|| summary.text())).collect();
+            output::print(view.caveat() + &parts.join("\n\n"))?
+        }
+        Format::Json => output::json(
+            &json!({"events": events, "has_earlier": has_earlier, "summary": summary, "daemon": view.daemon_json()}),
+        )?,
+    }
+    Ok(Answer::Yes)
+}
+
+/// A node that has left the pools still has its history.
+fn nodes(view: &View, list: &str) -> anyhow::Result<Vec<NodeName>> {
+    let Err(unknown) = names::nodes(&view.config, list) else { return Ok(hostlist::expand(list)?) };
+    let filter = Filter { nodes: hostlist::expand(list)?, limit: Some(1), ..Filter::default() };
+    if view.store.events(&filter)?.is_empty() { Err(unknown) } else { Ok(filter.nodes) }
+}
+
+fn events(view: &View, filter: &Filter, args: &Args) -> anyhow::Result<Vec<Event>> {
+    let mut kinds: Vec<_> = Kind::ALL.iter().copied().filter(|it| args.problems && it.level() > Level::Info).collect();
+    let mut boots = Vec::new();
+    for sort in &args.kind {
+        match *sort {
+            Sort::Event(kind) => kinds.push(kind),
+            Sort::Boot(kind) => boots.push(json!(kind)),
+        }
+    }
+    let mut events = Vec::new();
+    if !boots.is_empty() && !kinds.contains(&Kind::BootstrapFailure) {
+        events = view.store.events(&Filter { kinds: vec![Kind::BootstrapFailure], limit: None, ..filter.clone() })?;
+        events.retain(|event| event.details.get("kind").is_some_and(|kind| boots.contains(kind)));
+    }
+    if boots.is_empty() || !kinds.is_empty() {
+        events.extend(view.store.events(&Filter { kinds, ..filter.clone() })?);
+    }
+    events.sort_by_key(|event| event.time);
+    Ok(events)
+}
+
+fn list(events: &[Event], has_earlier: bool) -> String {
+    if events.is_empty() {
+        return "No event matches.".into();
+    }
+    let row =
+        |event: &Event| [stamp(event.time), label(event.event), or_dash(event.node.as_ref()), event.message.clone()];
+    let table = output::table(["TIME", "EVENT", "NODE", "MESSAGE"], events.iter().map(row));
+    let mut lines = table.lines();
+    let mut text = vec![paint(lines.next().unwrap_or_default(), Style::Bold)];
+    text.extend(lines.zip(events).map(|(line, event)| by_level(line, event.level)));
+    text.extend(
+        has_earlier.then(|| paint(&format!("These are the newest {}; --limit shows more.", events.len()), Style::Dim)),
+    );
+    text.join("\n")
+}
+
+impl Summary {
+    fn text(&self) -> String {
+        let row = |it: &Failure| [it.count.to_string(), it.nodes.to_string(), it.event.clone(), it.cause.clone()];
+        let (shown, rest) = self.failures.split_at(self.failures.len().min(MAX_CAUSES));
+        let mut text = match shown {
+            [] => "No failures.".to_owned(),
+            _ => headed(&output::table(["COUNT", "NODES", "FAILURE", "CAUSE"], shown.iter().map(row))),
+        };
+        if !rest.is_empty() {
+            let failures = count(rest.iter().map(|it| it.count).sum::<u32>(), "failure");
+            text += &format!("\n… and {failures} with rarer causes, which --format json lists");
+        }
+        let lost = |loss: &Loss, noun| format!("{:.1} in {}", loss.gpu_hours, count(loss.count, noun));
+        let (repairs, boots) = (lost(&self.repairs, "finished repair"), lost(&self.failed_boots, "failed boot"));
+        format!("{text}\n\nGPU-hours lost: {repairs}; {boots}.")
+    }
+}

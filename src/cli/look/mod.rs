@@ -1,0 +1,205 @@
+//! What the commands that look and steer share: a view of the store, and ways to put it into words.
+
+pub mod boots;
+pub mod map;
+pub mod names;
+pub mod steer;
+pub mod topics;
+pub mod words;
+
+use std::path::Path;
+
+use chrono::{TimeDelta, Utc};
+use serde_json::{Value, json};
+
+use self::words::{brief, safe, time_of_day};
+use super::output::{Style, paint};
+use crate::{
+    config::{self, Config},
+    daemon::wake,
+    model::{
+        event::Event,
+        memory::{Hold, Memory, NodeMemory},
+        names::NodeName,
+        time::{Now, Time},
+        verdict::{NodeReport, Verdict},
+    },
+    policy::requests,
+    store::{Pulse, Store},
+};
+
+/// The last good cycle is stale after this many polls.
+const STALE_POLLS: i32 = 24;
+
+/// The cluster as the daemon last saw it, with the requests that it has not taken yet.
+pub struct View {
+    pub config: Config,
+    pub store: Store,
+    pub memory: Memory,
+    /// Sorted by node.
+    pub reports: Vec<NodeReport>,
+    /// What the waiting requests will add to the history.
+    pub pending: Vec<Event>,
+    pub pulse: Option<Pulse>,
+    /// Absent if we may not ask.
+    pub running: Option<bool>,
+    pub now: Now,
+}
+
+impl View {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let config = config::load(path)?;
+        let store = Store::read(&config.cluster.state_dir)?.map_or_else(Store::in_memory, Ok)?;
+        // Requests first: one that the daemon takes meanwhile is then seen twice, which does no harm.
+        let waiting = store.requests_after(0)?;
+        let (mut memory, reports, pulse) = (store.memory()?, store.reports()?, store.pulse()?);
+        let wall = Utc::now();
+        let now = Now { wall, steady: pulse.map_or(wall, |pulse| pulse.steady + (wall - pulse.wall)) };
+        let readable = waiting.iter().filter_map(|(_, request)| request.as_ref().ok());
+        let pending = readable.flat_map(|request| requests::apply(request, &mut memory, &config, now)).collect();
+        let running = wake::is_running(&config.cluster.state_dir).ok();
+        let mut view = Self { config, store, memory, reports, pending, pulse, running, now };
+        view.add_nodes_held_unseen();
+        view.bring_holds_up_to_date();
+        Ok(view)
+    }
+
+    fn add_nodes_held_unseen(&mut self) {
+        let unseen = self.config.members().filter(|(node, _)| self.hold(node).is_some() && self.report(node).is_none());
+        let reports = unseen.map(|(node, pool)| NodeReport { pool: Some(pool.name.clone()), ..unseen_report(node) });
+        self.reports.extend(reports.collect::<Vec<_>>());
+        self.reports.sort_by(|a, b| a.node.cmp(&b.node));
+    }
+
+    /// A verdict is as old as the last good cycle, but a hold or a release counts from when it was asked for.
+    fn bring_holds_up_to_date(&mut self) {
+        for report in &mut self.reports {
+            match self.memory.nodes.get(&report.node).and_then(|node| node.hold.as_ref()) {
+                Some(hold) => {
+                    report.why = format!("{} holds it: {}", hold.who, hold.reason).into();
+                    report.next = Some("the hold ends, and it is repaired if need be".into());
+                    (report.verdict, report.next_at) = (Verdict::Held, Some(self.now.on_the_wall(hold.until)));
+                    (report.rule, report.needs_person) = (None, false);
+                }
+                // Of the ways to be held, only `hold` has an end.
+                None if report.verdict == Verdict::Held && report.next_at.is_some() => {
+                    report.why = "it was released".into();
+                    report.next = Some("the daemon judges it afresh".into());
+                    (report.verdict, report.next_at) = (Verdict::Waiting, None);
+                }
+                None => {}
+            }
+        }
+    }
+
+    pub fn report(&self, node: &NodeName) -> Option<&NodeReport> {
+        self.reports.binary_search_by(|report| report.node.cmp(node)).ok().map(|at| &self.reports[at])
+    }
+
+    pub fn node(&self, node: &NodeName) -> Option<&NodeMemory> {
+        self.memory.nodes.get(node)
+    }
+
+    pub fn hold(&self, node: &NodeName) -> Option<&Hold> {
+        self.node(node)?.hold.as_deref()
+    }
+
+    /// One of `memory`'s times as people should see it.
+    pub fn wall(&self, mark: Time) -> Time {
+        self.now.on_the_wall(mark)
+    }
+
+    /// Of the last good cycle.
+    pub fn age(&self) -> Option<TimeDelta> {
+        self.pulse.map(|pulse| (self.now.wall - pulse.wall).max(TimeDelta::zero()))
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.age().is_none_or(|age| age > self.config.poll * STALE_POLLS)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.running != Some(false) && !self.is_stale()
+    }
+
+    /// The moment that the verdicts describe.
+    pub fn as_of(&self) -> Time {
+        self.pulse.map_or(self.now.wall, |pulse| pulse.wall)
+    }
+
+    /// How long something is known to have lasted.
+    pub fn lasted(&self, since: Time) -> String {
+        brief(self.as_of() - since)
+    }
+
+    /// A deadline, with the time left while a daemon is there to keep it.
+    pub fn deadline(&self, time: Time) -> String {
+        match time - self.now.wall {
+            left if self.is_live() && left > TimeDelta::zero() => format!("{} (in {})", time_of_day(time), brief(left)),
+            _ => time_of_day(time),
+        }
+    }
+
+    /// How far to trust the rest of the output.
+    pub fn freshness(&self) -> String {
+        let Some(age) = self.age().map(brief) else {
+            let dir = safe(&self.config.cluster.state_dir.to_string_lossy());
+            return paint(&format!("No daemon has finished a cycle in {dir} yet."), Style::Yellow);
+        };
+        let daemon = match self.running {
+            _ if self.is_live() => return paint(&format!("The last good cycle was {age} ago."), Style::Dim),
+            Some(false) => "The daemon is not running",
+            _ => "The daemon's cycles are failing or stuck",
+        };
+        paint(
+            &format!("{daemon}. This is how things stood {age} ago, at {}.", time_of_day(self.as_of())),
+            Style::Yellow,
+        )
+    }
+
+    /// [`Self::freshness`] as a first paragraph, if it is a warning.
+    pub fn caveat(&self) -> String {
+        if self.is_live() { String::new() } else { self.freshness() + "\n\n" }
+    }
+
+    pub fn daemon_json(&self) -> Value {
+        json!({
+            "running": self.running,
+            "last_good_cycle": self.pulse.map(|pulse| pulse.wall),
+            "age_seconds": self.age().map(|age| age.num_seconds()),
+            "stale": self.is_stale(),
+        })
+    }
+
+    pub fn hold_json(&self, node: &NodeName) -> Option<Value> {
+        let Hold { who, reason, since, until, .. } = self.hold(node)?;
+        Some(
+            json!({"node": node, "who": who, "reason": reason, "since": self.wall(*since), "until": self.wall(*until)}),
+        )
+    }
+
+    pub fn repair_json(&self, node: &NodeName) -> Option<Value> {
+        let repair = self.node(node)?.repair.as_ref()?;
+        Some(
+            json!({"node": node, "cause": repair.cause, "since": self.wall(repair.since), "stuck": repair.progress.stuck}),
+        )
+    }
+}
+
+/// For a node that has no verdict.
+pub fn unseen_report(node: &NodeName) -> NodeReport {
+    NodeReport {
+        node: node.clone(),
+        pool: None,
+        instance_id: None,
+        verdict: Verdict::Unmanaged,
+        bootstrap_failure: None,
+        why: "the daemon has not seen it in Slurm's listing".into(),
+        state: None,
+        reason: None,
+        rule: None,
+        next: None,
+        next_at: None,
+        needs_person: false,
+    }
+}

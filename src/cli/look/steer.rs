@@ -1,0 +1,62 @@
+//! Carries out `hold`, `release` and `repair`, and shows where their nodes stand afterwards.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use super::View;
+use crate::{
+    cli::{
+        Answer, Format,
+        ask::{self, Ticket},
+        output::{self, Style, paint},
+    },
+    daemon::wake,
+    model::{names::NodeName, request::Request},
+    store::Store,
+};
+
+const MAX_REASON: usize = 200;
+/// The request is in force by then; the wait only makes the verdicts fresh.
+const VERDICT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Reads `--reason`. It becomes part of a Reason in Slurm, which has to stay short.
+pub fn reason(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("it is empty; say why, for whoever finds the node next".into()),
+        text if text.chars().count() > MAX_REASON => Err(format!("it is past the limit of {MAX_REASON} characters")),
+        text => Ok(text.to_owned()),
+    }
+}
+
+/// Unlike [`ask::ask`], this needs no daemon: the next one takes the request before it does anything else.
+pub fn deliver(state_dir: &Path, request: &Request) -> anyhow::Result<()> {
+    let ticket = Ticket::leave(state_dir, request)?;
+    if !wake::is_running(state_dir).context("the request is stored, but the daemon cannot be reached")? {
+        return Ok(());
+    }
+    ensure!(
+        ticket.is_taken()?,
+        "the request is stored, but the daemon has not taken it in {} s. It will before its next cycle; until then \
+         it may finish steps that it has begun",
+        ask::PATIENCE.as_secs()
+    );
+    ask::whole_pass(state_dir, &Store::attach(state_dir)?, VERDICT_PATIENCE).map(drop)
+}
+
+/// Prints `lines`, which must be harmless, or for scripts the verdicts of `nodes`.
+pub fn conclude(view: &View, nodes: &[NodeName], mut lines: Vec<String>, format: Format) -> anyhow::Result<Answer> {
+    let waits = !view.pending.is_empty() && !nodes.is_empty();
+    let note = "The daemon is not running. The next one takes this before it does anything else.";
+    lines.extend(waits.then(|| paint(note, Style::Yellow)));
+    match format {
+        Format::Table => output::print(lines.join("\n"))?,
+        Format::Json => output::json(&json!({
+            "changed": nodes,
+            "waits_for_daemon": waits,
+            "nodes": nodes.iter().filter_map(|node| view.report(node)).collect::<Vec<_>>(),
+        }))?,
+    }
+    Ok(Answer::Yes)
+}

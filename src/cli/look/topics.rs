@@ -1,0 +1,286 @@
+//! What there is to tell of the cluster, each thing with what comes next and the way out.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use serde::Serialize;
+
+use super::{
+    View,
+    words::{argument, brief, count, folded, safe},
+};
+use crate::{
+    cli::output::{Style, paint},
+    config::Pool,
+    model::{
+        event::{Event, Kind},
+        hostlist,
+        launch::ErrorClass,
+        memory::{Breaker, Protected, Refusal},
+        names::{NodeName, PoolName},
+        time::Time,
+        verdict::{NodeReport, Verdict},
+    },
+    store::Filter,
+};
+
+/// The daemon repeats a lasting complaint every half hour.
+const COMPLAINTS_LAST: TimeDelta = TimeDelta::minutes(35);
+
+/// In the order in which they are shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Section {
+    NeedsPerson,
+    Warning,
+    InRepair,
+    Held,
+    Waiting,
+}
+
+#[derive(Serialize)]
+pub struct Topic {
+    pub section: Section,
+    pub pool: Option<PoolName>,
+    #[serde(serialize_with = "as_hostlist")]
+    pub nodes: Vec<NodeName>,
+    pub what: String,
+    pub since: Option<Time>,
+    /// How far a repair has come.
+    pub stage: Option<String>,
+    pub next: Option<String>,
+    pub next_at: Option<Time>,
+    pub way_out: Option<String>,
+}
+
+fn as_hostlist<S: serde::Serializer>(nodes: &[NodeName], serializer: S) -> Result<S::Ok, S::Error> {
+    (!nodes.is_empty()).then(|| hostlist::fold(nodes)).serialize(serializer)
+}
+
+impl Topic {
+    fn new(section: Section, what: impl Into<String>) -> Self {
+        let (what, nodes) = (what.into(), Vec::new());
+        Self { section, pool: None, nodes, what, since: None, stage: None, next: None, next_at: None, way_out: None }
+    }
+
+    fn since(self, time: Time) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    fn next(self, next: impl Into<String>, at: Option<Time>) -> Self {
+        Self { next: Some(next.into()), next_at: at, ..self }
+    }
+
+    fn way_out(self, way_out: impl Into<String>) -> Self {
+        Self { way_out: Some(way_out.into()), ..self }
+    }
+
+    /// What comes next and when, in one phrase.
+    pub fn outlook(&self, view: &View) -> Option<String> {
+        match (&self.next, self.next_at.map(|time| view.deadline(time))) {
+            (Some(next), Some(time)) => Some(format!("{next}; deadline {time}")),
+            (None, Some(time)) => Some(format!("this wait ends at {time}")),
+            (next, None) => next.clone(),
+        }
+    }
+
+    pub fn text(&self, view: &View) -> String {
+        let subject = match &self.pool {
+            _ if !self.nodes.is_empty() => paint(&folded(&self.nodes), Style::Bold) + ": ",
+            Some(pool) => paint(&format!("pool {pool}"), Style::Bold) + ": ",
+            None => String::new(),
+        };
+        let lasted = self.since.filter(|since| *since < view.as_of()).map(|since| view.lasted(since));
+        let lasted = lasted.map(|span| paint(&format!(" (for {span})"), Style::Dim)).unwrap_or_default();
+        let lines = [("Now: ", self.stage.clone()), ("Next:", self.outlook(view)), ("Do:  ", self.way_out.clone())];
+        let lines = lines
+            .into_iter()
+            .filter_map(|(key, text)| Some(format!("    {} {}\n", paint(key, Style::Dim), safe(&text?))));
+        format!("  {subject}{}{lasted}\n{}", safe(&self.what), lines.collect::<String>())
+    }
+}
+
+/// Sorted by section, and within one from the whole cluster down to nodes.
+pub fn all(view: &View) -> anyhow::Result<Vec<Topic>> {
+    let mut topics = of_cluster(view);
+    topics.extend(view.config.pools.iter().flat_map(|pool| of_pool(view, pool)));
+    topics.extend(complaints(view)?);
+    topics.extend(of_nodes(view));
+    topics.sort_by_key(|topic| topic.section);
+    Ok(topics)
+}
+
+fn of_cluster(view: &View) -> Vec<Topic> {
+    let cluster = &view.memory.cluster;
+    let stale = view.is_stale().then(|| {
+        Topic::new(Section::NeedsPerson, "nothing is being watched or repaired").way_out(match view.running {
+            Some(false) => "systemctl start nodewarden",
+            _ => "journalctl -u nodewarden, then nodewarden doctor",
+        })
+    });
+    let stopped = cluster.stop.as_ref().map(|stop| {
+        Topic::new(Section::Held, format!("{} stopped the fleet", stop.who))
+            .since(view.wall(stop.since))
+            .way_out("nodewarden fleet start")
+    });
+    let cautious = cluster.cautious_until.map(|until| {
+        Topic::new(Section::NeedsPerson, "the store was damaged, and its holds are lost")
+            .next("repairs go on", Some(view.wall(until)))
+            .way_out("set the holds again with nodewarden hold")
+    });
+    [stale, stopped, cautious, orphans(view)].into_iter().flatten().collect()
+}
+
+/// Those that the daemon will not release by itself, or not soon.
+fn orphans(view: &View) -> Option<Topic> {
+    let cluster = &view.memory.cluster;
+    let kept = cluster.orphans.iter().filter(|(_, orphan)| orphan.reported || cluster.orphan_breaker.is_some());
+    let since = kept.clone().map(|(_, orphan)| orphan.since).min()?;
+    let ids: Vec<_> = kept.map(|(id, _)| id.as_str()).collect();
+    let shown = ids[..ids.len().min(4)].join(", ") + if ids.len() > 4 { ", …" } else { "" };
+    let what = format!("{} with no node, kept and billed: {shown}", count(ids.len() as u64, "instance"));
+    let way_out = "check that Slurm lists all of its nodes; terminate in EC2 what nobody needs";
+    Some(Topic::new(Section::NeedsPerson, what).since(view.wall(since)).way_out(way_out))
+}
+
+pub fn of_pool(view: &View, pool: &Pool) -> Vec<Topic> {
+    let Some(memory) = view.memory.cluster.pools.get(&pool.name) else { return Vec::new() };
+    let unlisted: Vec<_> = pool.nodes.iter().filter(|node| view.report(node).is_none()).cloned().collect();
+    let topics = [
+        memory.breaker.as_ref().map(|it| breaker(view, it)),
+        memory.protected.as_ref().map(|it| protected(view, it)),
+        memory.backoff.as_ref().filter(|it| view.wall(it.until) > view.as_of()).map(|it| refused(view, it)),
+        memory.block_warning.filter(|(end, _)| *end > view.as_of()).map(|(end, _)| {
+            Topic::new(Section::Warning, "its Capacity Block is ending")
+                .next("the block ends, and EC2 takes its instances 30 to 60 minutes earlier", Some(end))
+                .way_out("extend the block, or have the jobs save their work")
+        }),
+        (!unlisted.is_empty()).then(|| {
+            let topic = Topic::new(Section::Warning, "not in Slurm's listing");
+            Topic { nodes: unlisted, ..topic }.way_out("nodewarden doctor")
+        }),
+    ];
+    topics.into_iter().flatten().map(|topic| Topic { pool: Some(pool.name.clone()), ..topic }).collect()
+}
+
+fn breaker(view: &View, breaker: &Breaker) -> Topic {
+    let since = view.wall(breaker.since);
+    if breaker.passing.is_some() {
+        let what = format!("{}, but repairing one helped", breaker.why);
+        return Topic::new(Section::Warning, what).since(since).next("the others follow, within the budget", None);
+    }
+    let topic = Topic::new(Section::NeedsPerson, format!("the breaker has stopped repairs: {}", breaker.why))
+        .since(since)
+        .way_out("look for a shared cause, such as slurmctld, the network or a file system");
+    let due = since + view.config.safety.canary_after;
+    match &breaker.canary {
+        Some(canary) => topic.next(format!("repairs go on if that of the canary, {}, helps", canary.node), None),
+        None => topic.next("one node with no job is repaired as a canary", Some(due).filter(|due| *due > view.as_of())),
+    }
+}
+
+fn protected(view: &View, protected: &Protected) -> Topic {
+    Topic::new(Section::NeedsPerson, format!("protected, so it launches nothing: {}", protected.why))
+        .since(view.wall(protected.since))
+        .next("one trial launch", Some(view.wall(protected.last_trial) + view.config.safety.protected_retry))
+        .way_out("mend the cause, then nodewarden fleet start")
+}
+
+fn refused(view: &View, refusal: &Refusal) -> Topic {
+    let topic = |section| {
+        Topic::new(section, format!("a launch was refused: {}", refusal.error))
+            .next("it tries again", Some(view.wall(refusal.until)))
+    };
+    match refusal.error.class() {
+        ErrorClass::Capacity => topic(Section::Warning).way_out("wait, or give it more instance_types or subnets"),
+        ErrorClass::Quota => topic(Section::Warning).way_out("raise that limit, or run fewer nodes"),
+        ErrorClass::Throttle | ErrorClass::Unknown => topic(Section::Warning),
+        ErrorClass::Configuration | ErrorClass::Permission => topic(Section::NeedsPerson).way_out("nodewarden doctor"),
+    }
+}
+
+/// What the daemon has lately failed to do, and has not taken back. The newest first.
+fn complaints(view: &View) -> anyhow::Result<Vec<Topic>> {
+    use Kind::*;
+    let troubles = [ReadFailed, StoreFailed, ActionFailed, ConfigRejected, HookFailed, GuardVeto];
+    let kinds = [&troubles[..], &[Recovered, ConfigReloaded, DaemonStarted]].concat();
+    let since = Some(view.as_of() - COMPLAINTS_LAST);
+    let events = view.store.events(&Filter { kinds, since, limit: Some(200), ..Filter::default() })?;
+    let settles = |later: &Event, event: &Event| match (later.event, event.event) {
+        (DaemonStarted, _) | (ConfigReloaded, ConfigRejected) => true,
+        (Recovered, StoreFailed) => later.details.get("source").is_some_and(|source| source == "store"),
+        (Recovered | ReadFailed, ReadFailed) => later.details.get("source") == event.details.get("source"),
+        _ => later.message == event.message,
+    };
+    let open = events.iter().enumerate().rev().filter(|&(at, event)| {
+        troubles.contains(&event.event) && !events[at + 1..].iter().any(|later| settles(later, event))
+    });
+    let topic = |(_, event): (_, &Event)| {
+        let ago = brief(view.now.wall - event.time);
+        Topic::new(Section::Warning, format!("{} ({ago} ago)", event.message)).way_out(match event.event {
+            ConfigRejected => "nodewarden check-config",
+            HookFailed => "try the hook's command as the daemon's user",
+            GuardVeto => "report this as a bug in nodewarden",
+            _ => "nodewarden doctor",
+        })
+    };
+    Ok(open.map(topic).collect())
+}
+
+/// Nodes with the same story share a topic.
+fn of_nodes(view: &View) -> Vec<Topic> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for report in view.reports.iter().filter(|report| report.pool.is_some() && report.verdict != Verdict::Healthy) {
+        let cause = view.node(&report.node).and_then(|node| node.repair.as_ref()).map(|repair| &repair.cause);
+        let hold_ends = view.hold(&report.node).map(|hold| hold.until);
+        let key = (&report.pool, &report.why, cause, &report.next, report.needs_person, hold_ends);
+        groups.entry(key).or_default().push(report);
+    }
+    groups.values().map(|reports| of_group(view, reports)).collect()
+}
+
+pub fn of_group(view: &View, reports: &[&NodeReport]) -> Topic {
+    let first = reports[0];
+    let held = first.verdict == Verdict::Held;
+    let repair = view.node(&first.node).and_then(|node| node.repair.as_ref()).filter(|_| !held);
+    let section = match first.verdict {
+        _ if first.needs_person => Section::NeedsPerson,
+        Verdict::Held => Section::Held,
+        Verdict::Unmanaged => Section::Warning,
+        _ if repair.is_some() || first.verdict == Verdict::Unhealthy => Section::InRepair,
+        _ => Section::Waiting,
+    };
+    let began = |report: &&NodeReport| {
+        let node = view.node(&report.node)?;
+        let repair = node.repair.as_ref().map(|repair| repair.since);
+        node.hold.as_ref().map(|hold| hold.since).or(repair).or(node.stand_off.map(|it| it.since))
+    };
+    let nodes: Vec<_> = reports.iter().map(|report| report.node.clone()).collect();
+    let what = repair.map_or(&*first.why, |repair| &repair.cause);
+    Topic {
+        pool: first.pool.clone(),
+        since: reports.iter().filter_map(began).min().map(|mark| view.wall(mark)),
+        stage: (what != first.why).then(|| first.why.to_string()),
+        next: first.next.as_deref().map(str::to_owned),
+        next_at: reports.iter().filter_map(|report| report.next_at).min(),
+        way_out: way_out(view, first, &argument(&nodes)),
+        nodes,
+        ..Topic::new(section, what)
+    }
+}
+
+fn way_out(view: &View, report: &NodeReport, nodes: &str) -> Option<String> {
+    Some(match report.rule.as_deref() {
+        _ if view.hold(&report.node).is_some() => format!("nodewarden release {nodes}"),
+        Some("reasons.replace") if report.verdict == Verdict::Held => {
+            format!("scontrol update nodename={nodes} state=resume")
+        }
+        Some("repair") if report.needs_person => format!("nodewarden repair {nodes}"),
+        Some("repair") => "mend it by hand, or give its pool repair = \"ask\" or \"auto\"".into(),
+        Some("safety.breaker") => format!("to replace in spite of the breaker, nodewarden repair {nodes}"),
+        Some("safety.protect_after") => "mend the pool's launches, then nodewarden fleet start".into(),
+        Some("cluster.tags") => "make cluster.tags match compute nodes only".into(),
+        _ if report.needs_person => format!("nodewarden explain {}", report.node),
+        _ => return None,
+    })
+}

@@ -1,0 +1,209 @@
+//! `status`: the cluster on one screen, problems first.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal, Write},
+    path::Path,
+    thread,
+    time::Duration,
+};
+
+use anyhow::Context;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    Answer, Format,
+    look::{
+        View,
+        map::{self, Sign},
+        topics::{self, Section, Topic},
+        words::{count, headed, safe},
+    },
+    output::{self, Style, paint},
+};
+use crate::{
+    config::Pool,
+    model::{
+        text::printable_json,
+        verdict::{NodeReport, label},
+    },
+};
+
+const REFRESH: Duration = Duration::from_secs(2);
+/// Of each section, unless all are asked for.
+const MAX_TOPICS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Redraw every two seconds, until interrupted
+    #[arg(long, conflicts_with = "check")]
+    watch: bool,
+    /// Exit with 1 if a person is needed or the last good cycle is stale
+    #[arg(long)]
+    check: bool,
+    /// Show every problem, not only the first few of each sort
+    #[arg(long)]
+    all: bool,
+    /// Draw the map of the fleet even if stdout is not a terminal
+    #[arg(long)]
+    map: bool,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let view = View::load(path)?;
+    if args.watch {
+        return watch(path, args);
+    }
+    let topics = topics::all(&view)?;
+    match args.format {
+        Format::Table => output::print(text(&view, &topics, args))?,
+        Format::Json => output::json(&document(&view, &topics))?,
+    }
+    Ok(if args.check && needs_person(&topics) { Answer::No } else { Answer::Yes })
+}
+
+fn needs_person(topics: &[Topic]) -> bool {
+    topics.iter().any(|topic| topic.section == Section::NeedsPerson)
+}
+
+/// Ends when its reader leaves. It outlasts an error, such as a config file that is half saved.
+fn watch(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let frame = || -> anyhow::Result<String> {
+        let view = View::load(path)?;
+        let topics = topics::all(&view)?;
+        Ok(match args.format {
+            Format::Table => text(&view, &topics, args) + "\n",
+            Format::Json => printable_json(&serde_json::to_string(&document(&view, &topics))?),
+        })
+    };
+    let screen = console::Term::stdout();
+    let redraws = args.format == Format::Table && screen.is_term() && !console::is_dumb();
+    loop {
+        let frame = frame().unwrap_or_else(|error| match args.format {
+            Format::Table => safe(&format!("{error:#}")),
+            Format::Json => printable_json(&json!({"error": format!("{error:#}")}).to_string()),
+        });
+        let frame = if redraws { over_the_last(&frame, screen.size()) } else { frame + "\n" };
+        match io::stdout().write_all(frame.as_bytes()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Answer::Yes),
+            result => result.context("cannot write to stdout")?,
+        }
+        thread::sleep(REFRESH);
+    }
+}
+
+/// Draws from the top left corner, erasing as it goes, and stops before the problems would scroll away.
+fn over_the_last(frame: &str, (rows, columns): (u16, u16)) -> String {
+    let mut room = usize::from(rows).saturating_sub(1);
+    let fitting = frame.lines().take_while(|line| {
+        let needed = console::measure_text_width(line).div_ceil(columns.max(1).into()).max(1);
+        room.checked_sub(needed).map(|left| room = left).is_some()
+    });
+    format!("\x1b[H{}\x1b[J\r", fitting.map(|line| format!("{line}\x1b[K\n")).collect::<String>())
+}
+
+fn text(view: &View, topics: &[Topic], args: &Args) -> String {
+    let mut parts = vec![format!("{}\n{}", headline(view, topics), view.freshness())];
+    parts.extend(topics.chunk_by(|a, b| a.section == b.section).map(|topics| section(view, topics, args.all)));
+    parts.push(pools(view));
+    if args.map || io::stdout().is_terminal() {
+        parts.push(map::draw(view, console::Term::stdout().size().1.into()));
+    }
+    parts.join("\n\n")
+}
+
+fn headline(view: &View, topics: &[Topic]) -> String {
+    let (verdict, style) = match topics.first().map(|topic| topic.section) {
+        Some(Section::NeedsPerson) => ("a person is needed", Style::Red),
+        Some(Section::Warning | Section::InRepair) => ("there is trouble, but nobody is needed", Style::Yellow),
+        _ => ("all is well", Style::Green),
+    };
+    let size = count(view.config.members().count() as u64, "node");
+    format!("{} ({size}): {}", paint(&safe(&view.config.cluster.name), Style::Bold), paint(verdict, style))
+}
+
+fn section(view: &View, topics: &[Topic], all: bool) -> String {
+    let title = match topics[0].section {
+        Section::NeedsPerson => paint("Needs a person", Style::Red),
+        Section::Warning => paint("Warnings", Style::Yellow),
+        Section::InRepair => paint("In repair", Style::Yellow),
+        Section::Held => paint("Held", Style::Blue),
+        Section::Waiting => paint("Waiting", Style::Bold),
+    };
+    let (shown, rest) = topics.split_at(if all { topics.len() } else { topics.len().min(MAX_TOPICS) });
+    let mut text = format!("{title}\n{}", shown.iter().map(|topic| topic.text(view)).collect::<String>());
+    if !rest.is_empty() {
+        text += &format!("  … and {} more, which --all shows", rest.len());
+    }
+    text.trim_end().to_owned()
+}
+
+fn tally(view: &View, pool: &Pool) -> BTreeMap<Sign, usize> {
+    let mut tally = BTreeMap::from(Sign::ALL.map(|sign| (sign, 0)));
+    for node in &pool.nodes {
+        *tally.entry(Sign::of(view, node)).or_default() += 1;
+    }
+    tally
+}
+
+fn pools(view: &View) -> String {
+    let row = |pool: &Pool| {
+        let tally = tally(view, pool);
+        let [busy, idle, off, waiting, held, unhealthy, _] = Sign::ALL.map(|sign| tally[&sign].to_string());
+        let size = pool.nodes.len().to_string();
+        [pool.name.to_string(), label(pool.kind), label(pool.repair), size, busy, idle, off, waiting, held, unhealthy]
+    };
+    let header = ["POOL", "KIND", "REPAIR", "NODES", "BUSY", "IDLE", "OFF", "WAITING", "HELD", "UNHEALTHY"];
+    headed(&output::table(header, view.config.pools.iter().map(row)))
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    cluster: &'a str,
+    needs_person: bool,
+    daemon: Value,
+    problems: &'a [Topic],
+    pools: Vec<Value>,
+    holds: Vec<Value>,
+    repairs: Vec<Value>,
+    nodes: &'a [NodeReport],
+}
+
+fn document<'a>(view: &'a View, topics: &'a [Topic]) -> Document<'a> {
+    let pool = |pool: &Pool| {
+        let memory = view.memory.cluster.pools.get(&pool.name).cloned().unwrap_or_default();
+        json!({
+            "pool": pool.name,
+            "kind": pool.kind,
+            "repair": pool.repair,
+            "nodes": tally(view, pool),
+            "breaker": memory.breaker.map(|it| json!({"since": view.wall(it.since), "why": it.why})),
+            "protected": memory.protected.map(|it| json!({"since": view.wall(it.since), "why": it.why})),
+            "bootstrap_failures_in_a_row": memory.failures,
+        })
+    };
+    Document {
+        cluster: &view.config.cluster.name,
+        needs_person: needs_person(topics),
+        daemon: view.daemon_json(),
+        problems: topics,
+        pools: view.config.pools.iter().map(pool).collect(),
+        holds: view.memory.nodes.keys().filter_map(|node| view.hold_json(node)).collect(),
+        repairs: view.memory.nodes.keys().filter_map(|node| view.repair_json(node)).collect(),
+        nodes: &view.reports,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_never_scrolls() {
+        let frame = over_the_last("\x1b[31m0123456789\x1b[0m\n0123456789 wraps\nlost", (4, 10));
+        assert!(frame.contains("wraps") && !frame.contains("lost"), "{frame:?}");
+    }
+}
