@@ -88,7 +88,7 @@ pub async fn run(settings: &SlurmSettings, program: &str, args: &[&str]) -> Resu
     Err(SlurmError::Unreachable(problem))
 }
 
-fn prepare(settings: &SlurmSettings, program: &str) -> Command {
+pub(super) fn prepare(settings: &SlurmSettings, program: &str) -> Command {
     let path = settings.bin_dir.as_ref().map_or_else(|| PathBuf::from(program), |dir| dir.join(program));
     // ParallelCluster's sudoers file allows only these two.
     let sudo = settings.sudo && matches!(program, "scontrol" | "sinfo");

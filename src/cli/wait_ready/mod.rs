@@ -108,7 +108,12 @@ impl Watch {
         let bar = ProgressBar::new(self.nodes.len() as u64).with_style(style);
         let (mut rows, mut confirmed) = (self.look().await?, false);
         loop {
-            bar.set_position(count(&rows, Standing::Ready) as u64);
+            let ready = count(&rows, Standing::Ready) as u64;
+            // Or the daemon's poll would count as registration time.
+            if ready > bar.position() {
+                wake::wake(&self.config.cluster.state_dir);
+            }
+            bar.set_position(ready);
             let first = rows.iter().find_map(|row| Some(format!("{}: {}", row.node, row.why.as_ref()?)));
             bar.set_message(printable(&first.unwrap_or_default(), 200));
 

@@ -50,6 +50,17 @@ fn a_missing_command_names_the_setting() {
 }
 
 #[test]
+fn only_scontrol_and_sinfo_go_through_sudo() {
+    let settings = SlurmSettings { bin_dir: Some("/opt/bin".into()), sudo: true, ..SlurmSettings::default() };
+    let words = |program| {
+        let prepared = command::prepare(&settings, program);
+        let words = [prepared.as_std().get_program()].into_iter().chain(prepared.as_std().get_args());
+        words.map(|word| word.to_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(["scontrol", "squeue"].map(words), ["sudo -n /opt/bin/scontrol", "/opt/bin/squeue"]);
+}
+
+#[test]
 fn a_reason_is_one_bounded_line_without_outer_quotes() {
     assert_eq!(reason("\"a\" b\nc'"), r#"a" b\nc"#);
     assert_eq!(reason("\"\""), "no reason given");
