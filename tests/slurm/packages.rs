@@ -28,6 +28,7 @@ fn the_deb_takes_a_new_user_from_init_to_running_nodes(lab: &Lab) {
     typed("dpkg -i /run/packages/*.deb").expect(0, &[]);
     assert_eq!(typed("systemd-analyze verify --man=no /usr/lib/systemd/system/nodewarden*").expect(0, &[]).stderr, "");
 
+    typed("nodewarden simulate").expect(0, &["gpu"]);
     typed("nodewarden run").expect(2, &["nodewarden init"]);
     typed("nodewarden init --region us-east-1").expect(0, &[]);
     typed("nodewarden doctor").expect(1, &["gpu-st-g5, does not exist"]);
