@@ -4,8 +4,15 @@
 #[macro_use]
 mod harness;
 
+mod accidents;
 mod alerting;
+mod bootstrap;
 mod commands;
+mod crashes;
+mod elastic;
+mod moto;
+mod operating;
 mod packages;
+mod repair;
 mod setup;
 mod smoke;

@@ -1,0 +1,150 @@
+//! The binary as Slurm's ResumeProgram and SuspendProgram, and the commands that steer a whole fleet.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::harness::{Boot, CPU_POOL, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, now};
+
+const NO_CAPACITY: &str = "InsufficientInstanceCapacity";
+
+fn start_elastic(lab: &Lab, config: &[&str]) {
+    lab.daemon.install_hooks();
+    lab.start(config);
+}
+
+fn limit_capacity(lab: &Lab, template: &str, capacity: usize) {
+    lab.ec2.control(json!({"launch_templates": {template: {"capacity": capacity}}}));
+}
+
+fn wait_for_no_capacity(lab: &Lab, node: &str) {
+    let code = format!("(Code:{NO_CAPACITY})");
+    lab.wait(&format!("{node} is down with {code}"), || lab.slurm.node(node).reason.starts_with(&code));
+}
+
+on_slurm!(a_job_launches_runs_and_leaves_nothing, all, "SuspendTime=5");
+fn a_job_launches_runs_and_leaves_nothing(lab: &Lab) {
+    start_elastic(lab, &[GPU_POOL]);
+
+    let job = lab.slurm.submit("-p gpu -C dynamic -N 3 --gres gpu:2", "true");
+    lab.wait_job(&job, "COMPLETED");
+    assert_eq!(lab.slurm.job(&job, "Restarts"), "0");
+
+    lab.wait_at_rest("gpu-dy-g5-[1-8]");
+    lab.wait("no instance is left", || lab.ec2.running().is_empty());
+    assert_eq!(lab.ec2.launched().len(), 3);
+    assert_eq!(lab.daemon.events("bootstrap_failure").len(), 0);
+}
+
+on_slurm!(
+    a_job_moves_to_the_pool_that_has_capacity,
+    all,
+    "NodeName=cheap-[1-8] CPUs=2 RealMemory=500 State=CLOUD Weight=1",
+    "PartitionName=any Nodes=cheap-[1-8],cpu-dy-c5-[1-8]"
+);
+fn a_job_moves_to_the_pool_that_has_capacity(lab: &Lab) {
+    let cheap = "pool = [{ name = 'cheap', nodes = 'cheap-[1-8]', kind = 'dynamic', launch_template = 'cheap' }]";
+    limit_capacity(lab, "cheap", 0);
+    start_elastic(lab, &[CPU_POOL, cheap]);
+
+    let (submitted, job) = (now(), lab.slurm.submit("-p any -N 2", "sleep 600"));
+    wait_for_no_capacity(lab, "cheap-1");
+    let asked = now();
+    let wait_ready = lab.daemon.cli(&["wait-ready", "cheap-[1-2]", "--timeout", "1m"]);
+    wait_ready.expect(1, &[NO_CAPACITY, "cheap-"]);
+    assert!(now() - asked < 5.0, "wait-ready took {:.1} s", now() - asked);
+
+    let nodes = lab.wait_for("the job has nodes in the other pool", || {
+        Some(lab.slurm.job(&job, "NodeList")).filter(|nodes| nodes.starts_with("cpu-dy-c5-"))
+    });
+    lab.wait_in_service(&nodes);
+    assert!(now() - submitted < 30.0, "its nodes were ready after {:.1} s", now() - submitted);
+    // Not timed: slurmctld looks at jobs that wait for nodes to boot only every 30 s.
+    lab.wait_job(&job, "RUNNING");
+    assert_eq!(lab.daemon.events("bootstrap_failure").len(), 0);
+}
+
+on_slurm!(a_job_gets_all_of_its_instances_or_none, all);
+fn a_job_gets_all_of_its_instances_or_none(lab: &Lab) {
+    limit_capacity(lab, "cpu", 3);
+    start_elastic(lab, &[CPU_POOL]);
+
+    let job = lab.slurm.submit("-w cpu-dy-c5-[1-4]", "true");
+    wait_for_no_capacity(lab, "cpu-dy-c5-4");
+    lab.wait_job(&job, "PENDING");
+    lab.wait_cycles(3);
+    assert_eq!(lab.ec2.running(), [""; 0]);
+}
+
+on_slurm!(nodes_without_a_job_get_what_there_is, [v26_05]);
+fn nodes_without_a_job_get_what_there_is(lab: &Lab) {
+    limit_capacity(lab, "cpu", 3);
+    start_elastic(lab, &[CPU_POOL]);
+
+    lab.slurm.update("cpu-dy-c5-[1-4]", &["state=power_up"]);
+    lab.wait_in_service("cpu-dy-c5-[1-3]");
+    wait_for_no_capacity(lab, "cpu-dy-c5-4");
+    assert_eq!(lab.ec2.running().len(), 3);
+}
+
+on_slurm!(with_no_daemon_resume_downs_the_nodes, [v22_05]);
+fn with_no_daemon_resume_downs_the_nodes(lab: &Lab) {
+    start_elastic(lab, &[CPU_POOL]);
+    lab.daemon.stop(Signal::SIGTERM);
+
+    lab.slurm.update("cpu-dy-c5-1", &["state=power_up"]);
+    lab.wait_state("cpu-dy-c5-1", "DOWN");
+    let reason = lab.slurm.node("cpu-dy-c5-1").reason;
+    assert!(reason.contains("nodewarden: ") && reason.contains("daemon"), "{reason}");
+
+    // The request was withdrawn, so nothing is launched for it later.
+    lab.start(&[CPU_POOL]);
+    lab.wait_at_rest("cpu-dy-c5-1");
+    assert_eq!(lab.ec2.launched(), [""; 0]);
+}
+
+on_slurm!(a_resume_request_outlasts_a_crash, [v24_11]);
+fn a_resume_request_outlasts_a_crash(lab: &Lab) {
+    start_elastic(lab, &[CPU_POOL]);
+    lab.ec2.fault(json!({"action": "RunInstances", "stall": 600, "error": "InternalError"}));
+
+    let job = lab.slurm.submit("-N 2", "true");
+    lab.wait("the launch is under way", || !lab.ec2.calls("RunInstances").is_empty());
+    lab.daemon.stop(Signal::SIGKILL);
+    lab.start(&[CPU_POOL]);
+
+    lab.wait_job(&job, "COMPLETED");
+    assert_eq!(lab.slurm.job(&job, "Restarts"), "0");
+    assert_eq!(lab.ec2.launched().len(), 2);
+}
+
+on_slurm!(wait_ready_wants_more_than_a_running_instance, [v26_05]);
+fn wait_ready_wants_more_than_a_running_instance(lab: &Lab) {
+    lab.machines.boot("gpu-st-g5-2", Boot::Never);
+    lab.start(&[STATIC_POOL]);
+    lab.wait("four instances run", || lab.ec2.running().len() == 4);
+
+    lab.daemon.cli(&["wait-ready", "--pool", "static", "--timeout", "8s"]).expect(1, &["gpu-st-g5-2"]);
+    lab.machines.boot("gpu-st-g5-2", Boot::Normal);
+    lab.daemon.cli(&["wait-ready", "--pool", "static", "--timeout", "2m"]).expect(0, &[]);
+    assert!(lab.slurm.nodes(STATIC_NODES).iter().all(|node| node.in_service()));
+}
+
+on_slurm!(fleet_stop_waits_for_jobs_and_start_brings_it_back, all);
+fn fleet_stop_waits_for_jobs_and_start_brings_it_back(lab: &Lab) {
+    start_elastic(lab, &[STATIC_POOL, CPU_POOL]);
+    lab.wait_in_service(STATIC_NODES);
+    lab.assert_takes_a_job("cpu-dy-c5-1");
+    let (job, busy) = (lab.start_job("gpu-st-g5-1"), lab.machines.instance_of("gpu-st-g5-1").unwrap());
+
+    lab.daemon.cli(&["fleet", "stop"]).expect(0, &[]);
+    let queued = lab.slurm.submit("-p cpu", "true");
+    lab.wait("only the busy instance is left", || lab.ec2.running() == [busy.as_str()]);
+    lab.finish_job(&job);
+    lab.wait("no instance is left", || lab.ec2.running().is_empty());
+    lab.wait_cycles(6);
+    assert_eq!(lab.ec2.launched().len(), 5);
+
+    lab.daemon.cli(&["fleet", "start"]).expect(0, &[]);
+    lab.wait_in_service(STATIC_NODES);
+    lab.wait_job(&queued, "COMPLETED");
+}
