@@ -170,7 +170,7 @@ fn termination_protection_spares_only_that_instance(lab: &Lab) {
     lab.slurm.update("gpu-dy-g5-[1-3]", &["state=power_down_force"]);
     lab.wait_terminated(&old[1]);
     lab.wait_terminated(&old[2]);
-    lab.wait_log(&[&old[0], "protection"]);
+    lab.wait_log(&[&old[0], "held", "disableApiTermination"]);
     assert_eq!(lab.ec2.running(), old[..1]);
 }
 

@@ -36,6 +36,7 @@ pub struct Lab {
 
 impl Lab {
     fn new() -> Self {
+        slurm::Slurm.undo_debians_dns_patch();
         let ec2 = ec2::Ec2::start();
         Self { slurm: slurm::Slurm, ec2, machines: machines::Machines::start(ec2), daemon: daemon::Daemon::new() }
     }

@@ -1,8 +1,8 @@
 //! The test's side of Slurm. It reads `sinfo`, so that it shares no parsing mistake with the daemon.
 
-use std::process::Command;
+use std::{fs::File, io::Write, process::Command};
 
-use super::{Finished, run};
+use super::{Finished, LAB, run};
 
 #[derive(Clone, Copy)]
 pub struct Slurm;
@@ -48,6 +48,17 @@ impl Node {
 const SINFO: [&str; 2] = ["-haN", "--Format=NodeList:|,NodeAddr:|,StateComplete:|,Reason:"];
 
 impl Slurm {
+    /// 22.05 looks up the name of a node that has no address yet when it ends a job there. Debian alone patches
+    /// Slurm to retry a failed look-up for 10 s, during which slurmctld answers nobody. So the names resolve,
+    /// to an address where nothing listens.
+    pub(super) fn undo_debians_dns_patch(self) {
+        if run("scontrol", &["--version"]).contains(" 22.05") {
+            let lines: String = self.all_nodes().iter().map(|node| format!("127.0.0.9 {}\n", node.name)).collect();
+            let mut hosts = File::options().append(true).open(format!("{LAB}/etc/hosts")).unwrap();
+            hosts.write_all(lines.as_bytes()).unwrap();
+        }
+    }
+
     /// One line a node; nothing while slurmctld is down.
     pub(super) fn table(self) -> String {
         Finished::from(Command::new("sinfo").args(SINFO).output().unwrap()).stdout
