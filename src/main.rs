@@ -5,6 +5,7 @@ mod config;
 mod daemon;
 mod ec2;
 mod model;
+mod parallelcluster;
 mod policy;
 mod report;
 mod sim;

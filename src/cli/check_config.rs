@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Answer, Format, output};
 use crate::{
-    config::{self, Config, Pool, Timeouts},
+    config::{Config, Pool, Timeouts},
     model::{hostlist, text::printable, time::human, verdict::label},
+    parallelcluster::{self, Loaded},
 };
 
 #[derive(clap::Args)]
@@ -18,7 +19,10 @@ pub struct Args {
 }
 
 pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = config::load(path)?;
+    let Loaded { config, head_node } = parallelcluster::load(path)?;
+    if let Some(remark) = head_node.and_then(|settings| parallelcluster::no_effect(&settings.without_effect)) {
+        eprintln!("nodewarden: {remark}");
+    }
     match args.format {
         Format::Table => output::print(summary(path, &config))?,
         Format::Json => output::json(&settings(&config))?,

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Answer, Format, ask, output};
 use crate::{
-    config::{self, Config},
+    config::Config,
     model::{
         hostlist,
         memory::Memory,
@@ -48,7 +48,7 @@ enum Verb {
 }
 
 pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = config::load(path)?;
+    let config = super::load(path)?;
     ask::require_daemon(&config.cluster.state_dir)?;
     let store = Store::attach(&config.cluster.state_dir)?;
     match args.verb {

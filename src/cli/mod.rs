@@ -2,6 +2,7 @@
 
 mod ask;
 mod check_config;
+mod check_switch_back;
 mod doctor;
 mod explain;
 mod fleet;
@@ -72,6 +73,8 @@ enum Command {
     Fleet(fleet::Args),
     /// Validate the config file, and show what it means
     CheckConfig(check_config::Args),
+    /// On ParallelCluster, list the nodes that clustermgtd would replace if it took over
+    CheckSwitchBack(check_switch_back::Args),
     /// Draft a config file from the running Slurm
     Init(init::Args),
     /// Check Slurm, AWS and this host, with a remedy for each finding
@@ -119,6 +122,11 @@ fn arguments() -> Vec<std::ffi::OsString> {
     arguments
 }
 
+/// The settings, as the daemon would read them.
+fn load(path: &std::path::Path) -> anyhow::Result<crate::config::Config> {
+    Ok(crate::parallelcluster::load(path)?.config)
+}
+
 fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
     let path = cli.config.as_deref().unwrap_or(crate::config::DEFAULT_PATH.as_ref());
     match cli.command {
@@ -138,6 +146,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
         Command::WaitReady(args) => wait_ready::run(path, &args),
         Command::Fleet(args) => fleet::run(path, &args),
         Command::CheckConfig(args) => check_config::run(path, &args),
+        Command::CheckSwitchBack(args) => check_switch_back::run(path, &args),
         Command::Init(args) => init::run(path, &args),
         Command::Doctor(args) => doctor::run(path, &args),
         Command::Completions { shell } => manual::completions(shell),

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{Answer, Format, output};
 use crate::{
-    config::{self, Config},
+    config::Config,
     daemon::{
         clock::SystemClock,
         host,
@@ -53,7 +53,7 @@ pub struct Args {
 }
 
 pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = config::load(path)?;
+    let config = super::load(path)?;
     let Plan { nodes, actions, .. } = match args.nodes.as_deref().zip(args.instances.as_deref()) {
         Some((nodes, instances)) => from_files(&config, nodes, instances, args.now.unwrap_or_else(Utc::now))?,
         None => live(config, args.now)?,

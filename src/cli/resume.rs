@@ -9,7 +9,7 @@ use super::{
     ask::{PATIENCE, Ticket},
 };
 use crate::{
-    config::{self, Config},
+    config::Config,
     model::{
         action::Change,
         hostlist,
@@ -43,7 +43,7 @@ impl Args {
 }
 
 pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = config::load(path)?;
+    let config = super::load(path)?;
     let nodes = args.managed(&config)?;
     let request = Request::Resume { jobs: jobs(&nodes), nodes: nodes.clone() };
     let problem = match Ticket::leave(&config.cluster.state_dir, &request).and_then(|left| left.taken_or_withdrawn()) {

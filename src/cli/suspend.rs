@@ -9,10 +9,10 @@ use super::{
     ask::{PATIENCE, Ticket},
     resume::Args,
 };
-use crate::{config, model::request::Request};
+use crate::model::request::Request;
 
 pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = config::load(path)?;
+    let config = super::load(path)?;
     let request = Request::Suspend { nodes: args.managed(&config)? };
     // Not withdrawn: the instances are billed until a daemon ends them.
     let taken = Ticket::leave(&config.cluster.state_dir, &request)?.is_taken()?;

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::Path,
 };
 
 use chrono::TimeDelta;
@@ -19,10 +18,6 @@ pub const DEFAULT_PATH: &str = "/etc/nodewarden/nodewarden.toml";
 
 /// EC2's limit for one resource.
 const MAX_TAGS: usize = 50;
-
-pub fn load(path: &Path) -> Result<Config, Error> {
-    Document::read(path)?.apply(Config::default())
-}
 
 impl Document {
     pub fn apply(&self, mut config: Config) -> Result<Config, Error> {
@@ -81,6 +76,8 @@ fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
     root.set("metrics", &mut config.metrics, metrics)?;
     root.set("hook", &mut config.hooks, |field| field.list(hook))?;
     root.get("gpu");
+    // Its adapter has read it, to make the base.
+    root.get("parallelcluster");
     Ok(())
 }
 

@@ -12,10 +12,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 use chrono::TimeDelta;
 use regex_lite::{Regex, RegexBuilder};
 
-pub use self::{
-    load::{DEFAULT_PATH, load},
-    value::duration,
-};
+pub use self::{load::DEFAULT_PATH, value::duration};
 use crate::model::{
     event::Kind,
     launch::LaunchSpec,

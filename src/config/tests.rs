@@ -134,6 +134,6 @@ fn a_bad_pool_is_named_with_its_line_and_remedy() {
 
 #[test]
 fn an_endless_or_deep_file_is_refused() {
-    assert!(load(Path::new("/dev/zero")).unwrap_err().to_string().contains("limit of 1 MiB"));
+    assert!(Document::read(Path::new("/dev/zero")).err().unwrap().to_string().contains("limit of 1 MiB"));
     assert_refused(&format!("a = {}", "[".repeat(100_000)), "1: not valid TOML", "");
 }

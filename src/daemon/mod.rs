@@ -3,6 +3,7 @@
 pub mod clock;
 mod errands;
 mod execute;
+mod head_node;
 pub mod host;
 mod last_call;
 pub mod lock;

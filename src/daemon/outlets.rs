@@ -1,9 +1,13 @@
 //! Everywhere that an event goes, besides the store.
 
 use crate::{
-    config::Config,
+    config::{Config, LogFormat},
     model::event::{Event, Level},
-    report::{events_file::EventsFile, log::Log, metrics::Metrics},
+    report::{
+        events_file::EventsFile,
+        log::{Log, Shape},
+        metrics::Metrics,
+    },
 };
 
 use super::{errands::Errands, warden::Mode};
@@ -13,18 +17,21 @@ pub struct Outlets {
     pub metrics: Option<Metrics>,
     pub errands: Errands,
     mode: Mode,
+    /// An adapter's form of the log, unless the config asks for another.
+    shape: Option<Shape>,
     file: Option<EventsFile>,
 }
 
 impl Outlets {
-    pub fn new(config: &Config, mode: Mode, metrics: Option<Metrics>, errands: Errands) -> Self {
-        let mut outlets = Self { log: Log::Text, metrics, errands, mode, file: None };
+    pub fn new(config: &Config, mode: Mode, metrics: Option<Metrics>, errands: Errands, shape: Option<Shape>) -> Self {
+        let mut outlets = Self { log: Log::Text, metrics, errands, mode, shape, file: None };
         outlets.configure(config);
         outlets
     }
 
     pub fn configure(&mut self, config: &Config) {
-        self.log = Log::new(config.log.format);
+        let shape = self.shape.filter(|_| config.log.format == LogFormat::Auto);
+        self.log = shape.map_or_else(|| Log::new(config.log.format), Log::Shaped);
         self.file = (self.mode == Mode::Act).then(|| EventsFile::new(config.log.events.clone()));
         self.errands.set_hooks(&config.hooks);
         if let Some(metrics) = &mut self.metrics {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use chrono::Utc;
 use sd_notify::NotifyState;
 use serde_json::json;
@@ -21,6 +21,7 @@ use tokio::{
 use super::{
     clock::SystemClock,
     errands::{Errands, News},
+    head_node::Tools,
     host,
     last_call::{LastCalls, Patient},
     lock::Lock,
@@ -30,13 +31,15 @@ use super::{
     warden::{Mode, Pace, Warden},
 };
 use crate::{
-    config::{self, Config, Trigger},
-    ec2::Aws,
+    config::{Config, Trigger},
+    ec2::{self, Aws},
     model::{
         event::{Event, Kind, Level},
+        ports::Clock,
         text::printable,
     },
-    report::metrics::Metrics,
+    parallelcluster::{self, Adapted, HeadNode, Loaded},
+    report::{log::Shape, metrics::Metrics},
     slurm::Scontrol,
     store::Store,
 };
@@ -55,7 +58,10 @@ pub struct Daemon {
     path: PathBuf,
     once: bool,
     mode: Mode,
-    warden: Warden<Scontrol, Patient<Aws>, SystemClock>,
+    warden: Warden<Adapted<Scontrol>, Patient<Adapted<Aws>>, SystemClock>,
+    clock: SystemClock,
+    /// Present on ParallelCluster.
+    head_node: Option<HeadNode<Tools>>,
     outlets: Rc<RefCell<Outlets>>,
     last_calls: Rc<LastCalls>,
     signals: Signals,
@@ -70,21 +76,34 @@ impl Daemon {
             interrupt: signal(SignalKind::interrupt())?,
             hang_up: signal(SignalKind::hangup())?,
         };
-        let config = config::load(&path)?;
+        let Loaded { config, head_node } = parallelcluster::load(&path)?;
         let (dir, acts) = (config.cluster.state_dir.clone(), mode == Mode::Act);
         let lock = acts.then(|| Lock::take(&dir)).transpose()?;
         let store = if acts { Store::open(&dir)? } else { Store::in_memory()? };
         let metrics = config.metrics.filter(|_| acts && !once).map(Metrics::serve).transpose()?;
 
-        let (slurm, aws, clock) = (Scontrol::new(&config.slurm), Aws::connect(&config).await?, SystemClock::load(&dir));
-        let outlets = Rc::new(RefCell::new(Outlets::new(&config, mode, metrics, Errands::new(aws.clone()))));
+        let (sdk, clock) = (ec2::sdk_config(config.cluster.region.as_deref()).await?, SystemClock::load(&dir));
+        let (mut slurm, aws) = (Scontrol::new(&config.slurm), Aws::new(&sdk, config.cluster.tags.clone()));
+        let shape = head_node.is_some().then_some(parallelcluster::log::line as Shape);
+        let outlets = Rc::new(RefCell::new(Outlets::new(&config, mode, metrics, Errands::new(aws.clone()), shape)));
+        let head_node = head_node.map(|settings| {
+            slurm.names_hosts = settings.conf.use_private_hostname;
+            let tools = Tools { slurm: slurm.clone(), aws: aws.clone(), outlets: outlets.clone() };
+            HeadNode::new(tools, &sdk, settings, config.clone(), acts)
+        });
+        let shared = head_node.as_ref().map(HeadNode::shared);
+        let (slurm, aws) = (Adapted(slurm, shared.clone()), Adapted(aws, shared.clone()));
         let last_calls = Rc::<LastCalls>::default();
         let (ec2, told) = (Patient { ec2: aws, last_calls: last_calls.clone() }, outlets.clone());
-        let report = Box::new(move |event: &Event| told.borrow_mut().tell(event));
+        let report = Box::new(move |event: &Event| {
+            told.borrow_mut().tell(event);
+            shared.iter().for_each(|shared| shared.tell(event));
+        });
         let mut warden = Warden::open(slurm, ec2, clock, store, config, mode, report)?;
         warden.own_addresses = host::addresses()?;
 
-        let mut daemon = Self { path, once, mode, warden, outlets, last_calls, signals, bell: None, _lock: lock };
+        let mut daemon =
+            Self { path, once, mode, warden, clock, head_node, outlets, last_calls, signals, bell: None, _lock: lock };
         if acts {
             daemon.or_warn("cannot save the clock, so a restart forgets its steps", clock.save(&dir));
             daemon.bell = daemon.or_warn("cannot listen for requests, so they wait for a poll", Bell::install(&dir));
@@ -135,6 +154,7 @@ impl Daemon {
         if let Ok(addresses) = host::addresses() {
             self.warden.own_addresses = addresses;
         }
+        self.follow_head_node().await;
         let began = Instant::now();
         let pace = self.warden.pass().await;
 
@@ -144,7 +164,25 @@ impl Daemon {
             metrics.passed(began.elapsed(), problem.is_none().then(Utc::now), nodes, &self.warden.memory().cluster);
         }
         self.start_last_calls();
+        if let Some(head_node) = &mut self.head_node {
+            head_node.after_pass(nodes, &self.warden.memory().cluster, self.clock.now()).await;
+        }
         pace
+    }
+
+    /// Takes over what ParallelCluster has changed: its files, and the state of its fleet.
+    async fn follow_head_node(&mut self) {
+        if let Some(loaded) = self.head_node.as_mut().and_then(HeadNode::reread) {
+            self.adopt_or_reject("ParallelCluster's files", loaded);
+        }
+        let Some(head_node) = &mut self.head_node else { return };
+        let orders = head_node.before_pass(&self.warden.memory().cluster, self.clock.now()).await;
+        if let Some(config) = orders.config {
+            self.warden.reconfigure(config);
+        }
+        if let Some(request) = orders.request {
+            self.or_warn("cannot pass on the start of the fleet", self.warden.store().leave(&request));
+        }
     }
 
     fn start_last_calls(&self) {
@@ -207,23 +245,31 @@ impl Daemon {
 
     fn reload(&mut self) {
         systemd::tell(NotifyState::Reloading);
-        let event = match config::load(&self.path) {
-            Ok(config) => self.adopt(config),
-            Err(error) => Event::new(Utc::now(), Kind::ConfigRejected, format!("the old settings stay: {error:#}")),
-        };
-        self.warden.note(event);
+        self.adopt_or_reject(&self.path.display().to_string(), parallelcluster::load(&self.path));
         systemd::tell(NotifyState::Ready);
     }
 
-    fn adopt(&mut self, mut config: Config) -> Event {
+    fn adopt_or_reject(&mut self, source: &str, loaded: anyhow::Result<Loaded>) {
+        let event = match loaded.and_then(|loaded| self.adopt(source, loaded)) {
+            Ok(event) => event,
+            Err(error) => Event::new(Utc::now(), Kind::ConfigRejected, format!("the old settings stay: {error:#}")),
+        };
+        self.warden.note(event);
+    }
+
+    fn adopt(&mut self, source: &str, Loaded { mut config, head_node }: Loaded) -> anyhow::Result<Event> {
+        ensure!(head_node.is_some() == self.head_node.is_some(), "to add or remove [parallelcluster] needs a restart");
         let fixed = reload::keep_fixed(self.warden.config(), &mut config);
-        let mut message = format!("read {} again: {}", self.path.display(), size(&config));
+        let mut message = format!("read {source} again: {}", size(&config));
         if !fixed.is_empty() {
             message += &format!(". The change to {} needs a restart", fixed.join(", "));
         }
         self.outlets.borrow_mut().configure(&config);
+        if let Some((adapter, settings)) = self.head_node.as_mut().zip(head_node) {
+            config = adapter.reconfigure(settings, config);
+        }
         self.warden.reconfigure(config);
-        Event::new(Utc::now(), Kind::ConfigReloaded, message).with("needs_restart", fixed)
+        Ok(Event::new(Utc::now(), Kind::ConfigReloaded, message).with("needs_restart", fixed))
     }
 
     async fn stop(mut self) {
@@ -231,6 +277,7 @@ impl Daemon {
         // From here on, other commands must not take us for a daemon that will answer.
         self.bell = None;
         if !self.once {
+            self.head_node.iter().for_each(|head_node| head_node.warn_of_switch_back(&self.warden.plan().nodes));
             self.warden.note(Event::new(Utc::now(), Kind::DaemonStopped, "nodewarden stops, as a signal asks"));
         }
         self.outlets.borrow().errands.close();

@@ -11,6 +11,7 @@ use super::{
     Aws,
     error::{failed, refusal},
     launch::{Reply, count, least, no_retries, tags, template},
+    overrides,
 };
 use crate::model::launch::{Ec2Error, ErrorClass, LaunchSpec, Launched, Order};
 
@@ -36,7 +37,8 @@ pub async fn create(aws: &Aws, order: &Order) -> Result<Reply, Ec2Error> {
         true => call.spot_options(spot(&order.spec, minimum)),
         false => call.on_demand_options(on_demand(&order.spec, minimum)),
     };
-    let reply = call.customize().config_override(no_retries()).send().await.map_err(failed("CreateFleet"))?;
+    let call = call.customize().config_override(no_retries()).mutate_request(overrides::apply(&order.spec.overrides));
+    let reply = call.send().await.map_err(failed("CreateFleet"))?;
     let ids = reply.instances().iter().flat_map(|group| group.instance_ids());
     let instances = ids.filter_map(|id| Some(Launched { id: id.parse().ok()?, address: None, image: None }));
     Ok(Reply { instances: instances.collect(), shortfall: most_telling(reply.errors()) })

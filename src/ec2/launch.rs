@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::{
     Aws,
     error::{failed, garbled},
-    filter, fleet, list,
+    filter, fleet, list, overrides,
 };
 use crate::model::{
     launch::{Ec2Error, LaunchSpec, Launched, Order},
@@ -109,7 +109,8 @@ async fn run_instances(aws: &Aws, order: &Order) -> Result<Reply, Ec2Error> {
         .tag_specifications(tags(order))
         .set_capacity_reservation_specification(reservation)
         .set_instance_market_options(order.capacity_block.then_some(block));
-    let reply = call.customize().config_override(no_retries()).send().await.map_err(failed("RunInstances"))?;
+    let call = call.customize().config_override(no_retries()).mutate_request(overrides::apply(&order.spec.overrides));
+    let reply = call.send().await.map_err(failed("RunInstances"))?;
     let instances = reply.instances().iter().filter_map(|record| {
         let (id, address) = (record.instance_id()?.parse().ok()?, list::addresses(record).first().copied());
         Some(Launched { id, address, image: record.image_id().map(Into::into) })

@@ -4,6 +4,7 @@ mod error;
 mod fleet;
 mod launch;
 mod list;
+mod overrides;
 mod pages;
 pub mod rehearse;
 pub mod saved;
@@ -73,6 +74,11 @@ impl Aws {
 
     /// The end of what the instance wrote to its console, if EC2 has any yet. It is not safe to print as it is.
     pub async fn console_tail(&self, id: &InstanceId) -> Result<Option<String>, Ec2Error> {
+        self.console(id, CONSOLE_TAIL).await
+    }
+
+    /// The same, of at most `most` bytes.
+    pub async fn console(&self, id: &InstanceId, most: usize) -> Result<Option<String>, Ec2Error> {
         let call = self.client.get_console_output().instance_id(id.as_str());
         let reply = match call.clone().latest(true).send().await.map_err(failed("GetConsoleOutput")) {
             // Only Nitro instances have the latest output.
@@ -81,7 +87,7 @@ impl Aws {
         }?;
         let encoded: String = reply.output().unwrap_or_default().split_whitespace().collect();
         let bytes = BASE64_STANDARD.decode(encoded).map_err(|error| error::garbled("GetConsoleOutput", error))?;
-        let tail = bytes[bytes.len().saturating_sub(CONSOLE_TAIL)..].trim_ascii();
+        let tail = bytes[bytes.len().saturating_sub(most)..].trim_ascii();
         Ok((!tail.is_empty()).then(|| String::from_utf8_lossy(tail).into_owned()))
     }
 

@@ -23,6 +23,8 @@ pub struct LaunchSpec {
     pub allocation_strategy: Option<String>,
     pub max_price: Option<String>,
     pub reservation: Option<String>,
+    /// Parameters, named as in boto3, that replace those of the call. No key sets them; an adapter does.
+    pub overrides: serde_json::Map<String, serde_json::Value>,
 }
 
 /// One launch call. It is stored whole before it is sent, since a repeat must be identical.

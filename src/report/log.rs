@@ -12,7 +12,7 @@ use crate::{
     model::{
         event::{Event, Level},
         text::{printable, printable_json},
-        time::stamp,
+        time::{Time, stamp},
         verdict::label,
     },
 };
@@ -25,7 +25,12 @@ pub enum Log {
     Journal(Dispatch),
     Text,
     Json,
+    /// Text in an adapter's form.
+    Shaped(Shape),
 }
+
+/// Makes a line of a time, a level, a topic and a message.
+pub type Shape = fn(Time, Level, &str, &str) -> String;
 
 impl Log {
     pub fn new(format: LogFormat) -> Self {
@@ -41,6 +46,7 @@ impl Log {
             Self::Journal(journal) => send(journal, event.level, &event.message, Some(event)),
             Self::Text => write_line(text(event)),
             Self::Json => write_line(json_line(event)),
+            Self::Shaped(shape) => write_line(shape(event.time, event.level, &label(event.event), &sentence(event))),
         }
     }
 
@@ -51,6 +57,7 @@ impl Log {
             Self::Journal(journal) => send(journal, level, message, None),
             Self::Text => write_line(format!("{time} {} {}", label(level), printable(message, MAX_MESSAGE))),
             Self::Json => write_line(json_line(&json!({"time": time, "level": level, "message": message}))),
+            Self::Shaped(shape) => write_line(shape(Utc::now(), level, "daemon", &printable(message, MAX_MESSAGE))),
         }
     }
 }
@@ -60,8 +67,11 @@ pub fn json_line(value: &impl serde::Serialize) -> String {
 }
 
 fn text(event: &Event) -> String {
-    let message = printable(&event.message, MAX_MESSAGE);
-    let mut line = format!("{} {} {}: {message}", stamp(event.time), label(event.level), label(event.event));
+    format!("{} {} {}: {}", stamp(event.time), label(event.level), label(event.event), sentence(event))
+}
+
+fn sentence(event: &Event) -> String {
+    let mut line = printable(&event.message, MAX_MESSAGE);
     for (key, value) in ["node", "pool", "instance_id"].into_iter().zip(subjects(event)) {
         line.extend(value.map(|value| format!(" {key}={value}")));
     }
@@ -103,7 +113,7 @@ fn send(journal: &Dispatch, level: Level, message: &str, event: Option<&Event>) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{event::Kind, time::Time};
+    use crate::model::event::Kind;
 
     #[test]
     fn a_reason_stays_on_its_line_and_cannot_steer_a_terminal() {

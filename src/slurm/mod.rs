@@ -34,11 +34,13 @@ const PAIRS_INSTANCE_IDS: [u32; 3] = [25, 11, 6];
 pub struct Scontrol {
     settings: SlurmSettings,
     version: OnceLock<Option<[u32; 3]>>,
+    /// Whether `bind` sets `NodeHostName`. Not where instances take their node's name.
+    pub names_hosts: bool,
 }
 
 impl Scontrol {
     pub fn new(settings: &SlurmSettings) -> Self {
-        Self { settings: settings.clone(), version: OnceLock::new() }
+        Self { settings: settings.clone(), version: OnceLock::new(), names_hosts: true }
     }
 
     /// The output of one of Slurm's commands that changes nothing.
@@ -120,7 +122,7 @@ impl Slurm for Scontrol {
 
     async fn bind(&self, bindings: &[Binding]) -> Result<(), SlurmError> {
         let with_ids = self.version().await? >= Some(PAIRS_INSTANCE_IDS);
-        self.in_batches(bindings, |batch| bind_args(batch, with_ids)).await
+        self.in_batches(bindings, |batch| bind_args(batch, self.names_hosts, with_ids)).await
     }
 
     /// With `nextstate=resume`, Slurm would also clear a drain that the node's health check sets as it boots.
@@ -159,7 +161,7 @@ fn update_args(nodes: &[NodeName], change: &Change) -> Vec<String> {
 }
 
 /// Slurm pairs the lists in the order given, so none of them is folded.
-fn bind_args(bindings: &[Binding], with_ids: bool) -> Vec<String> {
+fn bind_args(bindings: &[Binding], with_names: bool, with_ids: bool) -> Vec<String> {
     let list = |key: &str, of: fn(&Binding) -> String| {
         format!("{key}={}", bindings.iter().map(of).collect::<Vec<_>>().join(","))
     };
@@ -167,8 +169,8 @@ fn bind_args(bindings: &[Binding], with_ids: bool) -> Vec<String> {
         "update".into(),
         list("nodename", |binding| binding.node.to_string()),
         list("nodeaddr", |binding| binding.address.to_string()),
-        list("nodehostname", host_name),
     ];
+    args.extend(with_names.then(|| list("nodehostname", host_name)));
     args.extend(with_ids.then(|| list("instanceid", |binding| binding.instance.to_string())));
     args
 }

@@ -12,10 +12,7 @@ use super::{
     Answer, Format,
     output::{self, Style},
 };
-use crate::{
-    config,
-    model::{hostlist, names::NodeName, text::printable, verdict::label},
-};
+use crate::model::{hostlist, names::NodeName, text::printable, verdict::label};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +54,7 @@ impl Check {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = config::load(path)?;
+    let config = super::load(path)?;
     let size = format!("{} nodes in {} pools", config.members().count(), config.pools.len());
     let mut checks = vec![Check::ok("config", format!("{}: {size}", path.display()))];
     let seen = slurm::check(&config, &mut checks).await;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use self::words::{brief, safe, time_of_day};
 use super::output::{Style, paint};
 use crate::{
-    config::{self, Config},
+    config::Config,
     daemon::wake,
     model::{
         event::Event,
@@ -48,7 +48,7 @@ pub struct View {
 
 impl View {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let config = config::load(path)?;
+        let config = super::load(path)?;
         let store = Store::read(&config.cluster.state_dir)?.map_or_else(Store::in_memory, Ok)?;
         // Requests first: one that the daemon takes meanwhile is then seen twice, which does no harm.
         let waiting = store.requests_after(0)?;

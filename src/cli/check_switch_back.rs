@@ -1,0 +1,57 @@
+//! `check-switch-back`: the nodes whose instances `clustermgtd` would terminate if it took over now.
+
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::Context;
+
+use super::{Answer, Format, output};
+use crate::{
+    model::{ports::Slurm, verdict::label},
+    parallelcluster::{
+        self, Loaded,
+        switch_back::{Loss, terminates},
+    },
+    slurm::Scontrol,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
+    let Loaded { config, head_node } = parallelcluster::load(path)?;
+    let conf = head_node.with_context(|| format!("{} has no [parallelcluster] table", path.display()))?.conf;
+    let listing = Scontrol::new(&config.slurm).nodes().await?;
+    let managed: BTreeSet<_> = config.members().map(|(node, _)| node).collect();
+    let backed = listing.nodes.iter().filter(|node| managed.contains(&node.name) && node.address.is_some());
+    let losses = backed.filter_map(|node| {
+        Some(Loss {
+            node: &node.name,
+            when: terminates(node.state, &conf)?,
+            state: node.state,
+            reason: node.reason_text(),
+        })
+    });
+    let losses: Vec<_> = losses.collect();
+    match args.format {
+        Format::Table => output::print(text(&losses))?,
+        Format::Json => output::json(&serde_json::json!({"nodes": losses}))?,
+    }
+    Ok(if losses.is_empty() { Answer::Yes } else { Answer::No })
+}
+
+fn text(losses: &[Loss]) -> String {
+    if losses.is_empty() {
+        return "No node with an instance is down or drained, so clustermgtd can take over.".into();
+    }
+    let rows = losses.iter().map(|loss| {
+        [loss.node.to_string(), label(loss.when).replace('_', " "), loss.state.to_string(), loss.reason.into()]
+    });
+    format!(
+        "clustermgtd would terminate the instances of these nodes. To keep them, let those that boot come into service, and resume the others.\n\n{}",
+        output::table(["NODE", "WHEN", "STATE", "REASON"], rows)
+    )
+}

@@ -1,0 +1,48 @@
+//! Lends the ParallelCluster adapter the real Slurm, EC2 and log.
+
+use std::{cell::RefCell, rc::Rc};
+
+use super::outlets::Outlets;
+use crate::{
+    ec2::Aws,
+    model::{
+        event::Level,
+        launch::Ec2Error,
+        names::InstanceId,
+        ports::{Slurm, SlurmError},
+        time::Time,
+    },
+    parallelcluster::Host,
+    slurm::{Scontrol, parse},
+};
+
+/// All that EC2 keeps.
+const CONSOLE_BYTES: usize = 64 << 10;
+
+pub struct Tools {
+    pub slurm: Scontrol,
+    pub aws: Aws,
+    pub outlets: Rc<RefCell<Outlets>>,
+}
+
+impl Host for Tools {
+    async fn scontrol(&self, args: &[&str]) -> Result<String, SlurmError> {
+        Ok(String::from_utf8_lossy(&self.slurm.read("scontrol", args).await?).into_owned())
+    }
+
+    async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError> {
+        self.slurm.inactive_partitions().await
+    }
+
+    async fn console(&self, id: &InstanceId) -> Result<Option<String>, Ec2Error> {
+        self.aws.console(id, CONSOLE_BYTES).await
+    }
+
+    fn slurm_time(&self, text: &str) -> Option<Time> {
+        parse::time(text)
+    }
+
+    fn log(&self, level: Level, message: &str) {
+        self.outlets.borrow().log.remark(level, message);
+    }
+}

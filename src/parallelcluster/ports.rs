@@ -1,0 +1,124 @@
+//! Where the adapter meets the rest: what it needs of the daemon, and what it changes about Slurm and EC2.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use super::{conf::Conf, registry::Registry};
+use crate::model::{
+    action::{Binding, Change, Fence},
+    event::{Event, Kind, Level},
+    instance::{Instance, Reservation, Trouble},
+    launch::{Ec2Error, Launched, Order},
+    names::{InstanceId, NodeName},
+    node::{Job, Listing},
+    ports::{Ec2, Query, Slurm, SlurmError},
+    time::Time,
+};
+
+/// What the daemon lends the adapter.
+pub trait Host {
+    async fn scontrol(&self, args: &[&str]) -> Result<String, SlurmError>;
+    async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError>;
+    async fn console(&self, id: &InstanceId) -> Result<Option<String>, Ec2Error>;
+    fn slurm_time(&self, text: &str) -> Option<Time>;
+    fn log(&self, level: Level, message: &str);
+}
+
+/// What the adapter gives to, and learns from, a pass that is under way.
+pub struct Shared {
+    pub(super) conf: RefCell<Conf>,
+    pub(super) registry: Registry,
+    pub(super) events: RefCell<Vec<Event>>,
+    /// EC2's latest word.
+    pub(super) reservations: RefCell<Vec<Reservation>>,
+}
+
+impl Shared {
+    pub fn tell(&self, event: &Event) {
+        use Kind::{BootstrapFailure, LaunchFailed, NodeUnhealthy, PoolProtected, SpotReclaimed};
+        if matches!(event.event, BootstrapFailure | LaunchFailed | NodeUnhealthy | PoolProtected | SpotReclaimed) {
+            self.events.borrow_mut().push(event.clone());
+        }
+    }
+}
+
+/// Slurm or EC2 as a head node needs it. Anywhere else it changes nothing.
+pub struct Adapted<P>(pub P, pub Option<Rc<Shared>>);
+
+impl<S: Slurm> Slurm for Adapted<S> {
+    /// Slurm comes last: a node that has its address is not bound again, so its records must be there by then.
+    async fn bind(&self, bindings: &[Binding]) -> Result<(), SlurmError> {
+        if let Some(shared) = &self.1 {
+            let records = shared.conf.borrow().records.clone();
+            let entered = shared.registry.enter(&records, bindings).await;
+            entered.map_err(|error| SlurmError::Unreachable(format!("{error:#}")))?;
+        }
+        self.0.bind(bindings).await
+    }
+
+    async fn nodes(&self) -> Result<Listing, SlurmError> {
+        self.0.nodes().await
+    }
+
+    async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError> {
+        self.0.inactive_partitions().await
+    }
+
+    async fn jobs(&self, nodes: &[NodeName]) -> Result<Vec<Job>, SlurmError> {
+        self.0.jobs(nodes).await
+    }
+
+    async fn update(&self, nodes: &[NodeName], change: &Change) -> Result<(), SlurmError> {
+        self.0.update(nodes, change).await
+    }
+
+    async fn reboot(&self, nodes: &[NodeName]) -> Result<(), SlurmError> {
+        self.0.reboot(nodes).await
+    }
+
+    async fn retry_job(&self, id: u64) -> Result<(), SlurmError> {
+        self.0.retry_job(id).await
+    }
+
+    async fn fence(&self, fence: &Fence) -> Result<(), SlurmError> {
+        self.0.fence(fence).await
+    }
+}
+
+impl<E: Ec2> Ec2 for Adapted<E> {
+    /// Without the checks that the head node's config turns off.
+    async fn troubles(&self) -> Result<BTreeMap<InstanceId, Trouble>, Ec2Error> {
+        let mut troubles = self.0.troubles().await?;
+        if let Some(switches) = self.1.as_ref().map(|shared| shared.conf.borrow().switches) {
+            troubles.retain(|_, trouble| {
+                trouble.impaired.take_if(|_| !switches.status_checks);
+                trouble.event.take_if(|_| !switches.scheduled_events);
+                *trouble != Trouble::default()
+            });
+        }
+        Ok(troubles)
+    }
+
+    async fn reservations(&self, ids: &[String]) -> Result<Vec<Reservation>, Ec2Error> {
+        let found = self.0.reservations(ids).await?;
+        if let Some(shared) = &self.1 {
+            shared.reservations.replace(found.clone());
+        }
+        Ok(found)
+    }
+
+    async fn list(&self, query: Query<'_>) -> Result<Vec<Instance>, Ec2Error> {
+        self.0.list(query).await
+    }
+
+    async fn launch(&self, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
+        self.0.launch(order).await
+    }
+
+    async fn terminate(&self, ids: &[InstanceId]) -> Result<(), Ec2Error> {
+        self.0.terminate(ids).await
+    }
+
+    async fn reboot(&self, id: &InstanceId) -> Result<(), Ec2Error> {
+        self.0.reboot(id).await
+    }
+}

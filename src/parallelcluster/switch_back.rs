@@ -1,0 +1,46 @@
+//! Which instances `clustermgtd` would terminate if it took over. It starts with no memory of boots, and it does not
+//! ask who drained a node or why.
+
+use serde::Serialize;
+
+use super::conf::Conf;
+use crate::model::{
+    names::NodeName,
+    node::{Base, Flags, State},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    AtOnce,
+    AfterItsJobs,
+    AfterItsReboot,
+}
+
+#[derive(Serialize)]
+pub struct Loss<'a> {
+    pub node: &'a NodeName,
+    pub when: When,
+    pub state: State,
+    pub reason: &'a str,
+}
+
+/// For a node that has an instance.
+pub fn terminates(state: State, conf: &Conf) -> Option<When> {
+    let (has, switches) = (|flags| state.flags.any(flags), conf.switches);
+    // Slurm is taking such an instance away under either daemon.
+    if !switches.management || has(Flags::POWERING_DOWN | Flags::POWER_DOWN) {
+        return None;
+    }
+    let down = state.base == Base::Down && switches.terminate_down;
+    let drained = has(Flags::DRAIN) && switches.terminate_drained;
+    if has(Flags::REBOOT_REQUESTED | Flags::REBOOT_ISSUED) {
+        return drained.then_some(When::AfterItsReboot);
+    }
+    let busy = matches!(state.base, Base::Mixed | Base::Allocated) || has(Flags::COMPLETING);
+    match (down, drained) {
+        (false, false) => None,
+        (false, true) if busy => Some(When::AfterItsJobs),
+        _ => Some(When::AtOnce),
+    }
+}
