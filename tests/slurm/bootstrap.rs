@@ -1,6 +1,8 @@
 //! Launches that never reach service.
 
-use crate::harness::{Boot, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, write_script};
+use serde_json::json;
+
+use crate::harness::{Boot, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, now, write_script};
 
 /// Each `bootstrap_failure` so far, as "node kind instance".
 fn failures(lab: &Lab) -> Vec<String> {
@@ -51,6 +53,18 @@ fn a_health_check_that_fails_at_boot_is_reported(lab: &Lab) {
     lab.wait_terminated(&ids[0]);
     lab.wait_at_rest("gpu-dy-g5-1");
     assert_eq!(failures(lab), [format!("gpu-dy-g5-1 gpu_health_check {}", ids[0])]);
+}
+
+on_slurm!(a_status_check_that_fails_at_boot_is_reported, [v26_05]);
+fn a_status_check_that_fails_at_boot_is_reported(lab: &Lab) {
+    lab.machines.boot("gpu-dy-g5-1", Boot::Never);
+    lab.start(&[GPU_POOL, "timeouts.ec2_impaired = '3s'"]);
+
+    let ids = lab.launch("gpu-dy-g5-1");
+    lab.ec2.set(&ids[0], json!({"ebs_impaired_since": now()}));
+    lab.wait_terminated(&ids[0]);
+    lab.wait_at_rest("gpu-dy-g5-1");
+    assert_eq!(failures(lab), [format!("gpu-dy-g5-1 ec2_health_check {}", ids[0])]);
 }
 
 on_slurm!(a_timeout_without_an_instance_is_no_bootstrap_failure, [v22_05], "ResumeTimeout=5");
@@ -105,4 +119,8 @@ fn ten_failures_in_a_row_protect_the_pool(lab: &Lab) {
     lab.wait_cycles(6);
     assert_eq!(lab.ec2.launched(), launched);
     assert!(lab.ec2.running().contains(&healthy[0]));
+
+    lab.machines.boot(STATIC_NODES, Boot::Normal);
+    lab.daemon.cli(&["fleet", "start"]).expect(0, &[]);
+    lab.wait_in_service(STATIC_NODES);
 }

@@ -7,23 +7,9 @@ use crate::harness::{Boot, CPU_POOL, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, n
 
 const NO_CAPACITY: &str = "InsufficientInstanceCapacity";
 
-fn start_elastic(lab: &Lab, config: &[&str]) {
-    lab.daemon.install_hooks();
-    lab.start(config);
-}
-
-fn limit_capacity(lab: &Lab, template: &str, capacity: usize) {
-    lab.ec2.control(json!({"launch_templates": {template: {"capacity": capacity}}}));
-}
-
-fn wait_for_no_capacity(lab: &Lab, node: &str) {
-    let code = format!("(Code:{NO_CAPACITY})");
-    lab.wait(&format!("{node} is down with {code}"), || lab.slurm.node(node).reason.starts_with(&code));
-}
-
 on_slurm!(a_job_launches_runs_and_leaves_nothing, all, "SuspendTime=5");
 fn a_job_launches_runs_and_leaves_nothing(lab: &Lab) {
-    start_elastic(lab, &[GPU_POOL]);
+    lab.start_elastic(&[GPU_POOL]);
 
     let job = lab.slurm.submit("-p gpu -C dynamic -N 3 --gres gpu:2", "true");
     lab.wait_job(&job, "COMPLETED");
@@ -43,11 +29,11 @@ on_slurm!(
 );
 fn a_job_moves_to_the_pool_that_has_capacity(lab: &Lab) {
     let cheap = "pool = [{ name = 'cheap', nodes = 'cheap-[1-8]', kind = 'dynamic', launch_template = 'cheap' }]";
-    limit_capacity(lab, "cheap", 0);
-    start_elastic(lab, &[CPU_POOL, cheap]);
+    lab.ec2.limit_capacity("cheap", 0);
+    lab.start_elastic(&[CPU_POOL, cheap]);
 
     let (submitted, job) = (now(), lab.slurm.submit("-p any -N 2", "sleep 600"));
-    wait_for_no_capacity(lab, "cheap-1");
+    lab.wait_refused("cheap-1", NO_CAPACITY);
     let asked = now();
     let wait_ready = lab.daemon.cli(&["wait-ready", "cheap-[1-2]", "--timeout", "1m"]);
     wait_ready.expect(1, &[NO_CAPACITY, "cheap-"]);
@@ -65,11 +51,11 @@ fn a_job_moves_to_the_pool_that_has_capacity(lab: &Lab) {
 
 on_slurm!(a_job_gets_all_of_its_instances_or_none, all);
 fn a_job_gets_all_of_its_instances_or_none(lab: &Lab) {
-    limit_capacity(lab, "cpu", 3);
-    start_elastic(lab, &[CPU_POOL]);
+    lab.ec2.limit_capacity("cpu", 3);
+    lab.start_elastic(&[CPU_POOL]);
 
     let job = lab.slurm.submit("-w cpu-dy-c5-[1-4]", "true");
-    wait_for_no_capacity(lab, "cpu-dy-c5-4");
+    lab.wait_refused("cpu-dy-c5-4", NO_CAPACITY);
     lab.wait_job(&job, "PENDING");
     lab.wait_cycles(3);
     assert_eq!(lab.ec2.running(), [""; 0]);
@@ -77,18 +63,18 @@ fn a_job_gets_all_of_its_instances_or_none(lab: &Lab) {
 
 on_slurm!(nodes_without_a_job_get_what_there_is, [v26_05]);
 fn nodes_without_a_job_get_what_there_is(lab: &Lab) {
-    limit_capacity(lab, "cpu", 3);
-    start_elastic(lab, &[CPU_POOL]);
+    lab.ec2.limit_capacity("cpu", 3);
+    lab.start_elastic(&[CPU_POOL]);
 
     lab.slurm.update("cpu-dy-c5-[1-4]", &["state=power_up"]);
     lab.wait_in_service("cpu-dy-c5-[1-3]");
-    wait_for_no_capacity(lab, "cpu-dy-c5-4");
+    lab.wait_refused("cpu-dy-c5-4", NO_CAPACITY);
     assert_eq!(lab.ec2.running().len(), 3);
 }
 
 on_slurm!(with_no_daemon_resume_downs_the_nodes, [v22_05]);
 fn with_no_daemon_resume_downs_the_nodes(lab: &Lab) {
-    start_elastic(lab, &[CPU_POOL]);
+    lab.start_elastic(&[CPU_POOL]);
     lab.daemon.stop(Signal::SIGTERM);
 
     lab.slurm.update("cpu-dy-c5-1", &["state=power_up"]);
@@ -104,7 +90,7 @@ fn with_no_daemon_resume_downs_the_nodes(lab: &Lab) {
 
 on_slurm!(a_resume_request_outlasts_a_crash, [v24_11]);
 fn a_resume_request_outlasts_a_crash(lab: &Lab) {
-    start_elastic(lab, &[CPU_POOL]);
+    lab.start_elastic(&[CPU_POOL]);
     lab.ec2.fault(json!({"action": "RunInstances", "stall": 600, "error": "InternalError"}));
 
     let job = lab.slurm.submit("-N 2", "true");
@@ -131,7 +117,7 @@ fn wait_ready_wants_more_than_a_running_instance(lab: &Lab) {
 
 on_slurm!(fleet_stop_waits_for_jobs_and_start_brings_it_back, all);
 fn fleet_stop_waits_for_jobs_and_start_brings_it_back(lab: &Lab) {
-    start_elastic(lab, &[STATIC_POOL, CPU_POOL]);
+    lab.start_elastic(&[STATIC_POOL, CPU_POOL]);
     lab.wait_in_service(STATIC_NODES);
     lab.assert_takes_a_job("cpu-dy-c5-1");
     let (job, busy) = (lab.start_job("gpu-st-g5-1"), lab.machines.instance_of("gpu-st-g5-1").unwrap());

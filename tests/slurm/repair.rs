@@ -3,7 +3,7 @@
 use chrono::DateTime;
 use serde_json::json;
 
-use crate::harness::{GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, now, read, write_script};
+use crate::harness::{GPU_POOL, Lab, SLURMCTLD_LOG, STATIC_NODES, STATIC_POOL, now, read, write_script};
 
 const NODE: &str = "gpu-st-g5-1";
 
@@ -63,7 +63,7 @@ fn a_lone_silent_node_is_replaced_once_it_is_down(lab: &Lab) {
 
     lab.machines.hang(NODE);
     lab.wait_terminated(&old[0]);
-    let slurm_log = read("/run/lab/log/slurmctld.log");
+    let slurm_log = read(SLURMCTLD_LOG);
     assert!(slurm_log.contains("not responding, setting DOWN"), "terminated before Slurm gave up on it");
     lab.wait_replaced(NODE, &old[0]);
     lab.assert_terminated(&old[..1]);

@@ -71,6 +71,11 @@ impl Ec2 {
         self.control(json!({"fault": fault}));
     }
 
+    /// How many instances of this launch template can exist at once.
+    pub fn limit_capacity(self, template: &str, capacity: usize) {
+        self.control(json!({"launch_templates": {template: {"capacity": capacity}}}));
+    }
+
     pub fn clear_faults(self) {
         self.control(json!({"clear": true}));
     }

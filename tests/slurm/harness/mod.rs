@@ -24,6 +24,8 @@ pub use machines::Boot;
 /// The only folder that Slurm's programs and jobs share with the test.
 pub const LAB: &str = "/run/lab";
 
+pub const SLURMCTLD_LOG: &str = "/run/lab/log/slurmctld.log";
+
 /// Far more than anything here takes, because the machine may be busy. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -98,6 +100,18 @@ impl Lab {
         });
     }
 
+    /// Waits until the node's Reason says that its launch was refused with this code.
+    #[track_caller]
+    pub fn wait_refused(&self, node: &str, code: &str) {
+        let start = format!("(Code:{code})nodewarden: ");
+        self.wait(&format!("{node} is refused with {code}"), || self.slurm.node(node).reason.starts_with(&start));
+    }
+
+    #[track_caller]
+    pub fn wait_slurmctld_log(&self, text: &str) {
+        self.wait(&format!("slurmctld says {text:?}"), || read(SLURMCTLD_LOG).contains(text));
+    }
+
     /// Waits for one line of the daemon's log that has all of the words.
     #[track_caller]
     pub fn wait_log(&self, words: &[&str]) {
@@ -162,6 +176,13 @@ impl Lab {
         self.wait_cycles(1);
     }
 
+    /// Starts the daemon, with the binary as Slurm's ResumeProgram and SuspendProgram too.
+    #[track_caller]
+    pub fn start_elastic(&self, parts: &[&str]) {
+        self.daemon.install_hooks();
+        self.start(parts);
+    }
+
     /// Starts a job on the node, which runs until [`Self::finish_job`].
     #[track_caller]
     pub fn start_job(&self, node: &str) -> String {
@@ -187,7 +208,7 @@ impl Drop for Lab {
         }
         println!("--- failed at {:.1}", now());
         for (title, path, lines) in [
-            ("slurmctld", "/run/lab/log/slurmctld.log", 30),
+            ("slurmctld", SLURMCTLD_LOG, 30),
             ("Slurm's programs", "/run/lab/log/calls", 20),
             ("hooks", daemon::HOOK_LOG, 20),
             ("events", config::EVENTS, 60),

@@ -1,0 +1,130 @@
+//! The rules that hold a repair back: people, reboots, reservations, the budget and the breaker.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::harness::{Boot, Lab, STATIC_NODES, STATIC_POOL, now, run, write_script};
+
+const NODE: &str = "gpu-st-g5-1";
+
+on_slurm!(an_admins_reboot_is_left_to_finish, all);
+fn an_admins_reboot_is_left_to_finish(lab: &Lab) {
+    let old = lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL, "timeouts.ec2_impaired = '2s'"]);
+
+    run("scontrol", &["reboot", "asap", "nextstate=resume", "reason=New kernel", NODE]);
+    lab.wait_state(NODE, "REBOOT_ISSUED");
+    lab.ec2.set(&old[0], json!({"instance_impaired_since": now()}));
+    lab.wait_cycles(6);
+
+    lab.ec2.set(&old[0], json!({"instance_impaired_since": null}));
+    lab.machines.crash(NODE);
+    lab.wait_in_service(NODE);
+    lab.wait_cycles(2);
+    lab.assert_terminated(&[]);
+}
+
+on_slurm!(a_node_that_reboots_unannounced_is_resumed, all);
+fn a_node_that_reboots_unannounced_is_resumed(lab: &Lab) {
+    lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL]);
+
+    lab.machines.crash(NODE);
+    lab.wait_slurmctld_log("unexpectedly rebooted");
+    lab.wait_in_service(NODE);
+    lab.assert_takes_a_job(NODE);
+    lab.assert_terminated(&[]);
+}
+
+on_slurm!(a_drain_stays_a_hold_when_the_node_falls_silent, all, "SlurmdTimeout=12");
+fn a_drain_stays_a_hold_when_the_node_falls_silent(lab: &Lab) {
+    lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL, "timeouts.drain_hold = '5s'"]);
+    lab.slurm.update(NODE, &["state=drain", "reason=Reseating a cable"]);
+    assert_eq!(lab.wait_event("hold_forgotten")["node"], NODE);
+
+    lab.machines.hang(NODE);
+    lab.wait_state(NODE, "DOWN");
+    lab.wait_cycles(8);
+    lab.assert_terminated(&[]);
+    assert_eq!(lab.daemon.updates(), [""; 0]);
+}
+
+on_slurm!(a_repair_waits_for_the_end_of_maintenance, [v22_05]);
+fn a_repair_waits_for_the_end_of_maintenance(lab: &Lab) {
+    let old = lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL]);
+    let settings = "reservation=work starttime=now duration=60 users=root flags=maint nodes=gpu-st-g5-1";
+    run("scontrol", &Vec::from_iter(["create"].into_iter().chain(settings.split(' '))));
+    lab.wait_state(NODE, "MAINTENANCE");
+
+    lab.slurm.update(NODE, &["state=down", "reason=Firmware update"]);
+    lab.wait_cycles(4);
+    lab.assert_terminated(&[]);
+
+    run("scontrol", &["delete", "reservation=work"]);
+    lab.wait_replaced(NODE, &old[0]);
+}
+
+on_slurm!(the_budget_lets_one_repair_run_at_a_time, [v26_05]);
+fn the_budget_lets_one_repair_run_at_a_time(lab: &Lab) {
+    let broken = "gpu-st-g5-[1-2]";
+    let old = lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL]);
+    lab.machines.boot(broken, Boot::Never);
+
+    lab.slurm.update(broken, &["state=drain", "reason=NHC: check_fs_mount: /fsx not mounted"]);
+    lab.wait_event("repair_deferred");
+    lab.wait_cycles(5);
+    assert_eq!(lab.ec2.terminated().len(), 1);
+
+    lab.machines.boot(broken, Boot::Normal);
+    lab.wait_in_service(STATIC_NODES);
+    lab.assert_terminated(&old[..2]);
+}
+
+on_slurm!(a_prolog_that_fails_everywhere_opens_the_breaker, [v24_11]);
+fn a_prolog_that_fails_everywhere_opens_the_breaker(lab: &Lab) {
+    lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL]);
+
+    write_script("/run/lab/hooks/prolog", "exit 1");
+    // One job a node, since a batch job's prolog runs only on its first.
+    let jobs = lab.slurm.nodes(STATIC_NODES).into_iter().map(|node| format!("-p gpu -w {} --hold", node.name));
+    let jobs: Vec<_> = jobs.map(|options| lab.slurm.submit(&options, "true")).collect();
+    run("scontrol", &["release", &jobs.join(",")]);
+    lab.wait_event("breaker_opened");
+    lab.wait_cycles(6);
+    lab.assert_terminated(&[]);
+}
+
+on_slurm!(a_canary_that_helps_lets_the_repairs_go_on, [v22_05]);
+fn a_canary_that_helps_lets_the_repairs_go_on(lab: &Lab) {
+    let old = lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL, "safety.canary_after = '5s'"]);
+
+    lab.slurm.update("gpu-st-g5-[1-3]", &["state=drain", "reason=Action:Replace"]);
+    lab.wait_event("breaker_opened");
+    lab.wait_event("node_repaired");
+    assert_eq!(lab.ec2.terminated().len(), 1);
+
+    lab.wait_in_service(STATIC_NODES);
+    lab.wait_event("breaker_closed");
+    lab.assert_terminated(&old[..3]);
+}
+
+// Left alone, Slurm would ask these nodes again only after 20 rounds of pings: over two minutes here.
+on_slurm!(nodes_that_answer_again_do_not_become_canaries, all, "SlurmdTimeout=30");
+fn nodes_that_answer_again_do_not_become_canaries(lab: &Lab) {
+    lab.bring_up(STATIC_NODES);
+    lab.start(&[STATIC_POOL, "safety.canary_after = '1h'"]);
+    lab.machines.hang(STATIC_NODES);
+    lab.wait_state(STATIC_NODES, "DOWN");
+    lab.wait_event("breaker_opened");
+
+    lab.machines.wake(STATIC_NODES);
+    lab.daemon.configure(&[STATIC_POOL, "safety.canary_after = '5s'"]);
+    lab.daemon.signal(Signal::SIGHUP);
+    lab.wait_in_service(STATIC_NODES);
+    lab.assert_terminated(&[]);
+}
