@@ -4,6 +4,7 @@ mod cli;
 mod config;
 mod daemon;
 mod ec2;
+mod gpu;
 mod model;
 mod parallelcluster;
 mod policy;

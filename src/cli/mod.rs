@@ -1,6 +1,8 @@
 //! The commands, one a file.
 
+mod agent;
 mod ask;
+mod check;
 mod check_config;
 mod check_switch_back;
 mod doctor;
@@ -13,6 +15,7 @@ mod inventory;
 mod look;
 mod manual;
 mod output;
+mod own_node;
 mod plan;
 mod release;
 mod repair;
@@ -23,6 +26,7 @@ mod status;
 mod suspend;
 mod tune;
 mod wait_ready;
+mod whoami;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -79,6 +83,18 @@ enum Command {
     Init(init::Args),
     /// Check Slurm, AWS and this host, with a remedy for each finding
     Doctor(doctor::Args),
+    /// Judge this machine's GPUs, without touching its jobs
+    Check(check::Args),
+    /// Watch this machine's GPUs, and drain its node on a fault
+    Agent(check::Sources),
+    /// Print this machine's node name
+    Whoami(whoami::Args),
+    /// The child process through which `check` and `agent` ask NVML
+    #[command(name = crate::gpu::nvml::PROBE_COMMAND, hide = true)]
+    NvmlProbe {
+        #[arg(long)]
+        watch: Option<humantime::Duration>,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Write the man pages to a folder
@@ -149,6 +165,10 @@ fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
         Command::CheckSwitchBack(args) => check_switch_back::run(path, &args),
         Command::Init(args) => init::run(path, &args),
         Command::Doctor(args) => doctor::run(path, &args),
+        Command::Check(args) => check::run(cli.config.as_deref(), &args),
+        Command::Agent(sources) => agent::run(cli.config.as_deref(), &sources),
+        Command::Whoami(args) => whoami::run(cli.config.as_deref(), &args),
+        Command::NvmlProbe { watch } => Ok(crate::gpu::nvml::probe::run(watch.map(Into::into)).map(|()| Answer::Yes)?),
         Command::Completions { shell } => manual::completions(shell),
         Command::ManPages { dir } => manual::man_pages(&dir),
     }

@@ -37,7 +37,7 @@ impl Document {
     }
 }
 
-fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
+pub(super) fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
     root.table("cluster", |table| {
         let cluster = &mut config.cluster;
         table.set("name", &mut cluster.name, Field::text)?;
@@ -75,9 +75,9 @@ fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
     })?;
     root.set("metrics", &mut config.metrics, metrics)?;
     root.set("hook", &mut config.hooks, |field| field.list(hook))?;
-    root.get("gpu");
     // Its adapter has read it, to make the base.
     root.get("parallelcluster");
+    root.table("gpu", |table| super::gpu::apply(table, &mut config.gpu))?;
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The settings, resolved and valid. Doc comments name each field's TOML key where it differs.
 
+pub mod gpu;
 mod load;
 mod pools;
 pub mod reader;
@@ -30,6 +31,7 @@ pub struct Config {
     pub safety: Safety,
     pub reasons: Reasons,
     pub history: History,
+    pub gpu: gpu::GpuSettings,
     /// `metrics.address` and `metrics.port`. Absent without a `[metrics]` table.
     pub metrics: Option<SocketAddr>,
     /// `[[hook]]`
@@ -49,6 +51,7 @@ impl Default for Config {
             safety: Safety::default(),
             reasons: Reasons::default(),
             history: History::default(),
+            gpu: gpu::GpuSettings::default(),
             metrics: None,
             hooks: Vec::new(),
             pools: Vec::new(),

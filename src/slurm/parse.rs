@@ -162,7 +162,7 @@ fn instance_in_host_name(host: &str) -> Option<InstanceId> {
 }
 
 /// Adds up `gpu:a10g:2(S:0-1),gpu:1,shard:8`.
-fn gpus(gres: &str) -> u16 {
+pub fn gpus(gres: &str) -> u16 {
     let count = |entry: &str| {
         let plain = entry.split_once('(').map_or(entry, |(plain, _)| plain);
         (plain == "gpu" || plain.starts_with("gpu:")).then(|| plain.rsplit(':').next()?.parse().ok().or(Some(1)))?

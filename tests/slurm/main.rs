@@ -11,6 +11,7 @@ mod capacity;
 mod commands;
 mod crashes;
 mod elastic;
+mod gpu;
 mod moto;
 mod operating;
 mod packages;

@@ -1,0 +1,173 @@
+//! What one line of the kernel log says.
+//!
+//! A job chooses its process name, up to 15 bytes that the kernel prints in the middle of an Xid line and at the start
+//! of others. So every pattern is anchored at the start of a message, and is longer than a name.
+
+use super::prefix::{self, Source};
+use crate::{
+    config::gpu::Remedy,
+    gpu::{
+        card::is_identity,
+        finding::Place,
+        ledger::{Sighting, Sign},
+        pci::Pci,
+        xid,
+    },
+};
+
+const MAX_NAME: usize = 15;
+const FALLEN_OFF: &str = "fallen off the bus";
+
+#[derive(Debug, PartialEq)]
+pub enum Message<'a> {
+    Fault(Sighting),
+    Identity(Pci, &'a str),
+    /// A saved log goes on with a later boot.
+    Boot,
+}
+
+#[derive(Default)]
+pub struct Parser {
+    /// Of the last line that was not indented.
+    source: Source,
+    /// The GPU that a message of three lines is about, and how many of its lines may still come.
+    subject: Option<(Pci, u8)>,
+}
+
+impl Parser {
+    pub fn parse<'a>(&mut self, line: &'a str) -> Option<Message<'a>> {
+        let line = line.trim_start_matches('\u{feff}');
+        let trimmed = line.trim();
+        if trimmed.is_empty() {
+            return None;
+        }
+        let (source, text) = prefix::strip(trimmed);
+        let (previous, is_indented) = (self.source, line.starts_with([' ', '\t']));
+        if !is_indented {
+            self.source = source;
+        }
+        if source == Source::Program || (is_indented && previous == Source::Program) {
+            return None;
+        }
+        if let Some(message) = self.follow_subject(text) {
+            return Some(message);
+        }
+        // A later line of a message, which may be the rest of a process name.
+        if is_indented && source == Source::Bare && previous != Source::Bare {
+            return None;
+        }
+        if let Some(text) = text.strip_prefix("NVRM: ") {
+            return self.nvrm(text);
+        }
+        if is_boot(source, previous, text) {
+            return Some(Message::Boot);
+        }
+        sxid(text).or_else(|| neuron(text)).map(Message::Fault)
+    }
+
+    fn nvrm<'a>(&mut self, text: &'a str) -> Option<Message<'a>> {
+        if let Some(rest) = text.strip_prefix("Xid (") {
+            return xid(rest).map(Message::Fault);
+        }
+        if let Some(rest) = text.strip_prefix("The NVIDIA GPU ") {
+            let pci = Pci::parse(rest.split([' ', '\\', '#']).next()?)?;
+            self.subject = (!rest.contains(FALLEN_OFF)).then_some((pci, 2));
+            return self.subject.is_none().then(|| off_the_bus(pci));
+        }
+        let rest = text.strip_prefix("GPU ")?;
+        let rest = rest.strip_prefix("at ").unwrap_or(rest);
+        let (address, rest) = rest.strip_prefix("PCI:").unwrap_or(rest).split_once(' ')?;
+        let pci = Pci::parse(address.trim_end_matches(':'))?;
+        if rest.starts_with("GPU has fallen off the bus") || rest.starts_with("has fallen off the bus") {
+            return Some(off_the_bus(pci));
+        }
+        if rest.starts_with("RmInitAdapter failed") || rest.starts_with("rm_init_adapter failed") {
+            let sighting = Sighting { place: Place::gpu(pci), sign: Sign::InitFailed, remedy: Remedy::Reboot };
+            return Some(Message::Fault(sighting));
+        }
+        (rest.starts_with("GPU-") && is_identity(rest)).then_some(Message::Identity(pci, rest))
+    }
+
+    fn follow_subject(&mut self, text: &str) -> Option<Message<'static>> {
+        let (pci, lines) = self.subject.take()?;
+        if text.strip_prefix("NVRM: ").is_some_and(|text| text.starts_with(FALLEN_OFF)) {
+            return Some(off_the_bus(pci));
+        }
+        self.subject = (lines > 1).then_some((pci, lines - 1));
+        None
+    }
+}
+
+fn off_the_bus(pci: Pci) -> Message<'static> {
+    Message::Fault(Sighting::xid(Place::gpu(pci), xid::OFF_THE_BUS, ""))
+}
+
+/// `PCI:0000:10:1c GPU-I:03): 94, pid=4121, name=train, Contained`
+fn xid(text: &str) -> Option<Sighting> {
+    let (subject, rest) = text.split_once("): ")?;
+    let mut words = subject.split(' ');
+    let address = words.next()?;
+    let pci = Pci::parse(address.strip_prefix("PCI:").unwrap_or(address))?;
+    let gpu_instance = words.find_map(|word| word.strip_prefix("GPU-I:")?.parse().ok());
+    let (code, rest) = rest.split_once(',').unwrap_or((rest, ""));
+    let message = match rest.split_once("name=") {
+        None => rest,
+        // A line break in the name has cut the line short. `dmesg` prints some bytes as `\xNN`.
+        Some((_, named)) if named.chars().count() <= MAX_NAME + 3 * named.matches(r"\x").count() => "",
+        // The messages whose text matters have no comma, so all of the name is before the last one.
+        Some((_, named)) => named.rsplit(", ").next()?,
+    };
+    Some(Sighting::xid(Place::Gpu { pci, gpu_instance }, code.parse().ok()?, message))
+}
+
+/// `nvidia-nvswitch1: SXid (PCI:0000:c1:00.0): 20034, Fatal, Link 12 LTSSM Fault Up`
+fn sxid(text: &str) -> Option<Sighting> {
+    let (number, rest) = text.strip_prefix("nvidia-nvswitch")?.split_once(": SXid (")?;
+    let place = Place::Named(format!("nvidia-nvswitch{}", number.parse::<u16>().ok()?));
+    let mut fields = rest.split_once("): ")?.1.split(", ");
+    let sign = Sign::Sxid(fields.next()?.parse().ok()?);
+    let remedy = match fields.next()? {
+        "Fatal" => Remedy::Reboot,
+        "Non-fatal" | "Correctable" => Remedy::Warn,
+        // The other lines only add data to one of the above.
+        _ => return None,
+    };
+    Some(Sighting { place, sign, remedy })
+}
+
+/// `neuron:…: NEURON_HW_ERR=SRAM_UNCORRECTABLE_ERROR nd-id=0 nc-id=0 action=TERMINATE_INSTANCE`
+fn neuron(text: &str) -> Option<Sighting> {
+    if !text.get(..6)?.eq_ignore_ascii_case("neuron") {
+        return None;
+    }
+    let (before, rest) = text.split_once("NEURON_HW_ERR=")?;
+    // `neuron[4121]: segfault … in FILE` is about a job, which chose both names.
+    if before.contains("]: ") {
+        return None;
+    }
+    let error: String = rest.chars().take_while(|&c| c.is_ascii_uppercase() || c == '_').take(48).collect();
+    let value = |key: &str| rest.split(' ').find_map(|word| word.strip_prefix(key));
+    let remedy = match error.as_str() {
+        short if short.len() < 3 => return None,
+        _ if value("action=") == Some("TERMINATE_INSTANCE") => Remedy::Replace,
+        _ if error == "DMA_ERROR" || error.ends_with("_UNCORRECTABLE_ERROR") => Remedy::Reboot,
+        _ => Remedy::Warn,
+    };
+    let card = value("nd-id=").and_then(|number| number.parse::<u16>().ok());
+    let place = card.map_or(Place::Node, |number| Place::Named(format!("neuron{number}")));
+    Some(Sighting { place, sign: Sign::Neuron(error), remedy })
+}
+
+fn is_boot(source: Source, previous: Source, text: &str) -> bool {
+    match source {
+        // One read of /dev/kmsg is one boot.
+        Source::Kmsg | Source::Program => false,
+        Source::Bare if text.starts_with("-- Boot ") || text == "-- Reboot --" => {
+            matches!(previous, Source::Journal | Source::Program)
+        }
+        _ => text
+            .strip_prefix("Linux version ")
+            .and_then(|rest| rest.split_once(' '))
+            .is_some_and(|(release, build)| release.len() > 2 && !release.contains('[') && build.starts_with('(')),
+    }
+}

@@ -1,0 +1,148 @@
+//! Reads `/dev/kmsg`, or a saved log, in bounded memory.
+
+mod message;
+mod prefix;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Seek},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use nix::{
+    fcntl::OFlag,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+
+use self::message::{Message, Parser};
+use super::{
+    finding::Place,
+    ledger::{Ledger, Sighting, Sign},
+};
+use crate::config::gpu::{GpuSettings, Remedy};
+
+/// The kernel's own limit on a record. The rest of a longer line is ignored.
+const MAX_LINE: usize = 8 << 10;
+/// A file cannot be waited on, so it is looked at this often.
+const FILE_POLL: Duration = Duration::from_millis(250);
+
+pub struct KernelLog {
+    path: PathBuf,
+    file: File,
+    is_device: bool,
+    at_start: bool,
+    buffer: Vec<u8>,
+    lines: Lines,
+}
+
+/// What one read gave.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    NewFault,
+    NothingNew,
+    CaughtUp,
+}
+
+impl KernelLog {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // /dev/kmsg never ends, so it must not block. A pipe must, or its writer's first pause would end the log.
+        let is_device = fs::metadata(path)?.file_type().is_char_device();
+        let flags = if is_device { OFlag::O_NONBLOCK } else { OFlag::empty() };
+        let file = File::options().read(true).custom_flags(flags.bits()).open(path)?;
+        let (buffer, lines) = (vec![0; 64 << 10], Lines::default());
+        Ok(Self { path: path.to_owned(), file, is_device, at_start: true, buffer, lines })
+    }
+
+    /// Reads all that is there now, including a last line with no line break.
+    pub fn read_all(mut self, ledger: &mut Ledger, settings: &GpuSettings) -> io::Result<()> {
+        while self.read(ledger, settings)? != Progress::CaughtUp {}
+        self.lines.feed(b"\n", ledger, settings);
+        Ok(())
+    }
+
+    /// Reads one record of `/dev/kmsg`, or one block of a file.
+    pub fn read(&mut self, ledger: &mut Ledger, settings: &GpuSettings) -> io::Result<Progress> {
+        let is_new = match self.file.read(&mut self.buffer) {
+            Ok(0) => return Ok(Progress::CaughtUp),
+            Ok(length) => {
+                let block = &self.buffer[..length];
+                // Finding no fault in such a file would be a lie.
+                if std::mem::take(&mut self.at_start) && block.iter().take(16).any(|&byte| byte == 0) {
+                    return Err(io::Error::other(
+                        "it is not plain text (is it compressed, UTF-16 or a binary journal?)",
+                    ));
+                }
+                self.lines.feed(block, ledger, settings)
+            }
+            Err(error) => match error.kind() {
+                ErrorKind::WouldBlock => return Ok(Progress::CaughtUp),
+                ErrorKind::Interrupted => false,
+                ErrorKind::BrokenPipe => {
+                    ledger.count(Sighting { place: Place::Node, sign: Sign::LogGap, remedy: Remedy::Warn }, settings)
+                }
+                _ => return Err(error),
+            },
+        };
+        Ok(if is_new { Progress::NewFault } else { Progress::NothingNew })
+    }
+
+    /// Blocks until there may be more to read.
+    pub fn wait(&mut self) -> io::Result<()> {
+        if self.is_device {
+            // An interrupted wait only leads to a read that finds nothing.
+            let _ = poll(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+            return Ok(());
+        }
+        thread::sleep(FILE_POLL);
+        if self.was_rotated() {
+            self.file = File::open(&self.path)?;
+        }
+        Ok(())
+    }
+
+    fn was_rotated(&mut self) -> bool {
+        let (Ok(named), Ok(open), Ok(position)) =
+            (fs::metadata(&self.path), self.file.metadata(), self.file.stream_position())
+        else {
+            return false;
+        };
+        if named.ino() == open.ino() { open.len() < position } else { open.len() <= position }
+    }
+}
+
+/// Cuts blocks of bytes into lines, and books what they say.
+#[derive(Default)]
+struct Lines {
+    line: Vec<u8>,
+    parser: Parser,
+}
+
+impl Lines {
+    /// Returns whether there was a new fault.
+    fn feed(&mut self, block: &[u8], ledger: &mut Ledger, settings: &GpuSettings) -> bool {
+        let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
+        let mut is_new = false;
+        for piece in block.split_inclusive(is_break) {
+            self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE - self.line.len())]);
+            if !piece.last().is_some_and(is_break) {
+                break;
+            }
+            match self.parser.parse(&String::from_utf8_lossy(&self.line)) {
+                Some(Message::Fault(sighting)) => is_new |= ledger.count(sighting, settings),
+                Some(Message::Identity(pci, uuid)) => ledger.identify(pci, uuid),
+                Some(Message::Boot) => *ledger = Ledger::default(),
+                None => {}
+            }
+            self.line.clear();
+        }
+        is_new
+    }
+}

@@ -1,0 +1,21 @@
+//! Judges the accelerators of the machine that it runs on. It knows Slurm only as plain data.
+//!
+//! The kernel log, NVML and the device files each give evidence, and [`verdict`] weighs it.
+
+pub mod card;
+pub mod census;
+pub mod devices;
+pub mod efa;
+pub mod finding;
+pub mod instance_types;
+pub mod kernel_log;
+pub mod ledger;
+pub mod machine;
+pub mod metadata;
+pub mod monitor;
+pub mod nvml;
+pub mod pci;
+pub mod reporting;
+pub mod verdict;
+pub mod whoami;
+mod xid;

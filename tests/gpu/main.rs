@@ -1,0 +1,8 @@
+//! `check` and `agent` on made-up machines, with no GPU and no Slurm. tests/slurm/gpu.rs has the reporting.
+
+mod agent;
+mod devices;
+mod imds;
+mod kernel_log;
+mod nvml;
+mod rig;
