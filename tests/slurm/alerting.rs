@@ -20,12 +20,14 @@ const NODE: &str = "gpu-st-g5-1";
 
 /// Starts from nothing, with a first instance of `NODE` that dies before its slurmd is up. Returns that one.
 fn fail_the_first_boot(lab: &Lab, start: impl FnOnce()) -> String {
-    lab.machines.boot_once(NODE, Boot::Never);
+    lab.machines.boot(NODE, Boot::Never);
     start();
     let launched = || lab.daemon.events("instance_launched").into_iter().find(|event| event["node"] == NODE);
     let id = lab.wait_for("it has an instance", launched)["instance_id"].as_str().unwrap().to_owned();
     lab.ec2.set(&id, json!({"console": "Booting\n\u{1b}[31mKernel panic\n"}));
     lab.ec2.kill(&id);
+    lab.wait_event("bootstrap_failure");
+    lab.machines.boot(NODE, Boot::Normal);
     lab.wait_event("node_repaired");
     lab.wait_in_service(STATIC_NODES);
     id
