@@ -64,7 +64,7 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     let view = View::load(path)?;
     let story = Story::gather(&view, &args.node, args.limit)?;
     match args.format {
-        Format::Table => output::print(format!("{}{}\n{}", view.caveat(), story.present(), story.timeline()))?,
+        Format::Table => view.show(&format!("{}\n{}", story.present(), story.timeline()))?,
         Format::Json => output::json(&story.document())?,
     }
     Ok(Answer::Yes)
@@ -100,7 +100,6 @@ impl<'a> Story<'a> {
             let image = launch.image.map(|image| format!(", image {image}")).unwrap_or_default();
             format!("{}{address}{image}, since {}", launch.instance, since(launch.began))
         });
-        let asked = memory.asked.map(|asked| format!("{} asks for repair: {}", asked.who, asked.reason));
         let facts = [
             ("Pool", self.pool.map(|pool| format!("{} ({})", pool.name, label(pool.kind)))),
             ("Slurm", report.state.map(|state| state.to_string())),
@@ -108,13 +107,13 @@ impl<'a> Story<'a> {
             ("Instance", instance),
             ("Boot", report.bootstrap_failure.map(|kind| format!("failed as {}", label(kind)))),
             ("Repair", memory.repair.map(|repair| format!("since {}: {}", since(repair.since), repair.cause))),
-            ("Request", asked),
             ("Rule", self.rule().map(|(key, value)| value.map_or(key.into(), |value| format!("{key} = {value}")))),
-            ("Next", self.topic.outlook(view)),
+            ("Next", self.topic.next.clone()),
+            ("Due", report.next_at.map(|time| view.deadline(time))),
             ("Do", self.topic.way_out.clone().filter(|way_out| !way_out.starts_with("nodewarden explain"))),
         ];
-        let facts = facts.into_iter().filter_map(|(key, text)| Some((format!("{key:9}"), safe(&text?))));
-        let facts: String = facts.map(|(key, text)| format!("  {} {text}\n", paint(&key, Style::Dim))).collect();
+        let facts = facts.into_iter().filter_map(|(key, text)| Some((format!("{key:8}"), safe(&text?))));
+        let facts: String = facts.map(|(key, text)| format!("  {}  {text}\n", paint(&key, Style::Dim))).collect();
         let of_pool = self.pool.filter(|_| report.verdict != Verdict::Healthy).map(|pool| topics::of_pool(view, pool));
         let of_pool = of_pool.iter().flatten().filter(|topic| topic.nodes.is_empty());
         format!("{}\n{facts}{}", self.headline(), of_pool.map(|it| format!("\n{}", it.text(view))).collect::<String>())
@@ -143,20 +142,19 @@ impl<'a> Story<'a> {
         }
         let width = self.events.iter().map(|event| label(event.event).len()).max().unwrap_or_default();
         let last_console = self.events.iter().rposition(|event| event.event == Kind::ConsoleOutput);
-        let mut heading = None;
+        let (mut instance, mut told) = (None, Vec::new());
         for (at, event) in self.events.iter().enumerate() {
-            let day = event.time.date_naive();
-            let instance = event.instance_id.as_ref().or(heading.and_then(|(_, instance)| instance));
-            if heading.replace((day, instance)) != Some((day, instance)) {
-                let instance = instance.map(|id| format!(", instance {id}")).unwrap_or_default();
-                text += &format!("  {}\n", paint(&safe(&format!("{day}{instance}")), Style::Blue));
+            if let Some(id) = event.instance_id.as_ref().filter(|id| instance.replace(*id) != Some(*id)) {
+                text += &format!("  {}\n", paint(&safe(&format!("Instance {id}")), Style::Blue));
             }
             let kind = by_level(&format!("{:width$}", label(event.event)), event.level);
             let waits = if self.view.pending.contains(event) { " (waits for the daemon)" } else { "" };
-            text += &format!("    {}  {kind}  {}{waits}\n", event.time.format("%T"), safe(&event.message));
-            for line in evidence(event, Some(at) == last_console) {
-                text += &format!("    {:8}  {:width$}  {}\n", "", "", paint(&line, Style::Dim));
+            text += &format!("  {}  {kind}  {}{waits}\n", event.time.format("%F %T"), safe(&event.message));
+            let lines = evidence(event, Some(at) == last_console);
+            for line in lines.iter().filter(|line| !told.contains(*line)) {
+                text += &format!("  {:19}  {:width$}  {}\n", "", "", paint(line, Style::Dim));
             }
+            told = lines;
         }
         text
     }

@@ -10,7 +10,7 @@ use super::{
     Answer, Format,
     look::{
         View, names,
-        words::{by_level, count, headed, moment},
+        words::{by_level, count, folded, headed, moment},
     },
     output::{self, Style, or_dash, paint},
 };
@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Time>,
     /// How many of the newest events to list. The summary covers the others too
-    #[arg(long, value_name = "N", default_value_t = 30)]
+    #[arg(long, value_name = "N", default_value_t = 50)]
     limit: u32,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
@@ -112,7 +112,7 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
         Format::Table => {
             let list = (args.limit > 0).then(|| list(&events, has_earlier));
             let parts: Vec<_> = list.into_iter().chain(args.kind.is_empty().then(|| summary.text())).collect();
-            output::print(view.caveat() + &parts.join("\n\n"))?
+            view.show(&parts.join("\n\n"))?
         }
         Format::Json => output::json(
             &json!({"events": events, "has_earlier": has_earlier, "summary": summary, "daemon": view.daemon_json()}),
@@ -153,21 +153,37 @@ fn list(events: &[Event], has_earlier: bool) -> String {
     if events.is_empty() {
         return "No event matches.".into();
     }
-    let row =
-        |event: &Event| [stamp(event.time), label(event.event), or_dash(event.node.as_ref()), event.message.clone()];
-    let table = output::table(["TIME", "EVENT", "NODE", "MESSAGE"], events.iter().map(row));
+    let groups: Vec<_> = events.chunk_by(say_the_same).collect();
+    let row = |group: &&[Event]| {
+        let (first, nodes) = (&group[0], folded(group.iter().flat_map(|event| &event.node)));
+        let message = about(first, &nodes);
+        [stamp(first.time), label(first.event), or_dash(first.node.as_ref().map(|_| nodes)), message]
+    };
+    let table = output::table(["TIME", "EVENT", "NODE", "MESSAGE"], groups.iter().map(row));
     let mut lines = table.lines();
     let mut text = vec![paint(lines.next().unwrap_or_default(), Style::Bold)];
-    text.extend(lines.zip(events).map(|(line, event)| by_level(line, event.level)));
+    text.extend(lines.zip(groups).map(|(line, group)| by_level(line, group[0].level)));
     text.extend(
-        has_earlier.then(|| paint(&format!("These are the newest {}; --limit shows more.", events.len()), Style::Dim)),
+        has_earlier
+            .then(|| paint(&format!("These are the newest {} events; --limit shows more.", events.len()), Style::Dim)),
     );
     text.join("\n")
 }
 
+fn say_the_same(a: &Event, b: &Event) -> bool {
+    (a.time, a.event) == (b.time, b.event) && a.node.is_some() && b.node.is_some() && about(a, "") == about(b, "")
+}
+
+/// Its message, with `nodes` in place of its node.
+fn about(event: &Event, nodes: &str) -> String {
+    event.node.as_ref().map_or_else(|| event.message.clone(), |node| event.message.replacen(node.as_str(), nodes, 1))
+}
+
 impl Summary {
     fn text(&self) -> String {
-        let row = |it: &Failure| [it.count.to_string(), it.nodes.to_string(), it.event.clone(), it.cause.clone()];
+        let row = |it: &Failure| {
+            [it.count.to_string(), or_dash(Some(it.nodes).filter(|n| *n > 0)), it.event.clone(), it.cause.clone()]
+        };
         let (shown, rest) = self.failures.split_at(self.failures.len().min(MAX_CAUSES));
         let mut text = match shown {
             [] => "No failures.".to_owned(),

@@ -105,7 +105,7 @@ pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     inventory.limits.extend(pools.iter().map(|pool| Limit::new(Some(&pool.name), pool.max_gpus, used(pool))));
     inventory.limits.push(Limit::new(None, view.config.cluster.max_gpus, view.config.pools.iter().map(used).sum()));
     match args.format {
-        Format::Table => output::print(view.caveat() + &inventory.text())?,
+        Format::Table => view.show(&inventory.text())?,
         Format::Json => output::json(&inventory)?,
     }
     Ok(Answer::Yes)
@@ -163,8 +163,8 @@ impl<'a> Inventory<'a> {
                 continue;
             };
             let avoided = why_avoided(view, node);
-            for (kind, &configured) in &gres.configured {
-                let allocated = gres.used.get(kind).copied().unwrap_or(0);
+            for (kind, configured) in gres.as_configured(node) {
+                let allocated = gres.used.get(&kind).copied().unwrap_or(0);
                 let counts = stock.entry(kind).or_default();
                 counts.configured += configured;
                 counts.powered_up += if node.is_off() { 0 } else { configured };
@@ -181,7 +181,7 @@ impl<'a> Inventory<'a> {
             }
             self.avoided.extend(avoided.map(|why| Avoided { node: name, why }));
         }
-        let stock = stock.into_iter().map(|(kind, counts)| Stock { pool: &pool.name, r#type: kind.clone(), counts });
+        let stock = stock.into_iter().map(|(kind, counts)| Stock { pool: &pool.name, r#type: kind, counts });
         self.gpus.extend(stock);
     }
 

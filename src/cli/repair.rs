@@ -53,7 +53,7 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     if let Some(why) = obstacle(&view, &nodes) {
         return refuse(&why, args.format);
     }
-    let (resting, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| is_at_rest(&view, node));
+    let (vacant, nodes): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| is_vacant(&view, node));
     let mut lines = Vec::new();
     if !nodes.is_empty() {
         let (state_dir, jobs) = (&view.config.cluster.state_dir, jobs(&view, &nodes));
@@ -76,7 +76,9 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
         }));
         lines.push(format!("To follow it: nodewarden explain {}", nodes[0]));
     }
-    lines.extend((!resting.is_empty()).then(|| format!("Nothing to repair on {}: powered down.", folded(&resting))));
+    lines.extend(
+        (!vacant.is_empty()).then(|| format!("Nothing to repair on {}: there is no instance.", folded(&vacant))),
+    );
     steer::conclude(&View::load(path)?, &nodes, lines, args.format)
 }
 
@@ -89,6 +91,10 @@ fn obstacle(view: &View, nodes: &[NodeName]) -> Option<String> {
             argument(held)
         ));
     }
+    let mut reports = nodes.iter().filter_map(|node| view.report(node));
+    if let Some(report) = reports.find(|report| report.verdict == Verdict::Unmanaged) {
+        return Some(format!("{} is never touched: {}", report.node, report.why));
+    }
     let mut watched = view.config.pools.iter().filter(|pool| pool.repair == RepairMode::Off);
     let pool = watched.find(|pool| nodes.iter().any(|node| pool.nodes.contains(node)))?;
     Some(format!(
@@ -97,9 +103,10 @@ fn obstacle(view: &View, nodes: &[NodeName]) -> Option<String> {
     ))
 }
 
-/// The request would wait for the node's next instance, which nobody has found fault with.
-fn is_at_rest(view: &View, node: &NodeName) -> bool {
-    view.report(node).is_some_and(|report| report.verdict == Verdict::Healthy && report.instance_id.is_none())
+/// The request would wait for the node's next instance, which nobody has found fault with. A node that someone
+/// has drained is put back in service, instance or not.
+fn is_vacant(view: &View, node: &NodeName) -> bool {
+    view.report(node).is_some_and(|report| report.instance_id.is_none() && report.verdict != Verdict::Held)
 }
 
 fn refuse(why: &str, format: Format) -> anyhow::Result<Answer> {

@@ -19,6 +19,7 @@ use super::{
         map::{self, Sign},
         topics::{self, Section, Topic},
         words::{count, headed, safe},
+        wrap,
     },
     output::{self, Style, paint},
 };
@@ -112,13 +113,15 @@ fn text(view: &View, topics: &[Topic], args: &Args) -> String {
     if args.map || io::stdout().is_terminal() {
         parts.push(map::draw(view, console::Term::stdout().size().1.into()));
     }
-    parts.join("\n\n")
+    wrap::fitted(&parts.join("\n\n"))
 }
 
 fn headline(view: &View, topics: &[Topic]) -> String {
     let (verdict, style) = match topics.first().map(|topic| topic.section) {
         Some(Section::NeedsPerson) => ("a person is needed", Style::Red),
-        Some(Section::Warning | Section::InRepair) => ("there is trouble, but nobody is needed", Style::Yellow),
+        Some(Section::Warning) => ("there are warnings, but nobody is needed", Style::Yellow),
+        Some(Section::InRepair) => ("repairs are under way, and nobody is needed", Style::Yellow),
+        Some(Section::Held) => ("nobody is needed", Style::Green),
         _ => ("all is well", Style::Green),
     };
     let size = count(view.config.members().count() as u64, "node");

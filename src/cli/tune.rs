@@ -65,7 +65,7 @@ pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
         Format::Table => {
             let unread = slurm_error.map(|cause| format!("ResumeTimeout is unknown, as Slurm cannot be read: {cause}"));
             let parts = tunings.map(|it| it.text()).chain(unread.map(|text| paint(&safe(&text), Style::Yellow)));
-            output::print(view.caveat() + &parts.collect::<Vec<_>>().join("\n\n"))?
+            view.show(&parts.collect::<Vec<_>>().join("\n\n"))?
         }
         Format::Json => output::json(&json!({
             "pools": tunings.map(|it| it.document()).collect::<Vec<_>>(),
@@ -129,9 +129,9 @@ impl Tuning<'_> {
                  making progress, double the timeout."
             ),
             Advice::TooFew => format!("Too few boots for a suggestion: it takes {ENOUGH}."),
-            Advice::Fit(_) => "This leaves room above p99, and gives up on a dead boot soon after:".into(),
+            Advice::Fit(_) => "Suggested, as it leaves room above p99 and yet ends a hung boot soon:".into(),
             Advice::Longer(_) => "Boots come close to the timeout, so those cut short were probably just slow:".into(),
-            Advice::Keep(_) => "Those cut short were far behind all others, so they probably hung. Keep it:".into(),
+            Advice::Keep(_) => "Those cut short probably hung, but give boots as long as they had:".into(),
         }
     }
 

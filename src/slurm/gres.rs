@@ -3,20 +3,44 @@
 use std::collections::BTreeMap;
 
 use super::Scontrol;
-use crate::model::{names::NodeName, ports::SlurmError};
+use crate::model::{
+    names::NodeName,
+    node::{Flags, Node},
+    ports::SlurmError,
+};
+
+const FORMAT: &str = "--Format=NodeList:|,Gres:|,GresUsed:";
 
 /// By model or MIG profile. GPUs with no type are under `gpu`.
 pub type Counts = BTreeMap<String, u32>;
 
 #[derive(Debug, Default)]
 pub struct Gres {
-    pub configured: Counts,
+    configured: Counts,
     pub used: Counts,
+}
+
+impl Gres {
+    /// From 24.11 on, a node that registers with too few GPUs has its `Gres` lowered to what was found, and only its
+    /// Reason still tells the count. Which type is missing is known only if it has just one.
+    pub fn as_configured(&self, node: &Node) -> Counts {
+        let wanted = || {
+            let (_, numbers) = node.reason_text().split_once("gres/gpu count reported lower than configured (")?;
+            numbers.split_once(" < ")?.1.split_once(')')?.0.parse::<u16>().ok()
+        };
+        let wanted = wanted().filter(|_| node.has(Flags::INVALID_REG)).map_or(0, u32::from);
+        let mut counts = self.configured.clone();
+        if let missing @ 1.. = wanted.saturating_sub(counts.values().sum()) {
+            let only_type = counts.keys().next().filter(|_| counts.len() == 1);
+            *counts.entry(only_type.map_or("gpu", String::as_str).to_owned()).or_default() += missing;
+        }
+        counts
+    }
 }
 
 /// `AllocTRES` in the node listing has GPUs only where accounting tracks them, so this asks sinfo.
 pub async fn read(slurm: &Scontrol) -> Result<BTreeMap<NodeName, Gres>, SlurmError> {
-    let reply = slurm.read("sinfo", &["--all", "--noheader", "--Node", "--Format=NodeList:|,Gres:|,GresUsed:"]).await?;
+    let reply = slurm.read("sinfo", &["--all", "--noheader", "--Node", FORMAT]).await?;
     let node = |line: &str| {
         let [name, configured, used] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else { return None };
         Some((name.parse().ok()?, Gres { configured: counts(configured), used: counts(used) }))

@@ -13,7 +13,7 @@ pub struct Failure {
     /// The kind of a bootstrap failure, EC2's code, or else our finding.
     pub cause: String,
     pub count: u32,
-    /// How many different nodes it hit.
+    /// How many different nodes it hit. A refusal of a launch for several names none.
     pub nodes: u32,
 }
 

@@ -19,3 +19,4 @@ mod repair;
 mod restraint;
 mod setup;
 mod smoke;
+mod steer;

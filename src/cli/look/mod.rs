@@ -6,6 +6,7 @@ pub mod names;
 pub mod steer;
 pub mod topics;
 pub mod words;
+pub mod wrap;
 
 use std::path::Path;
 
@@ -13,7 +14,7 @@ use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
 use self::words::{brief, safe, time_of_day};
-use super::output::{Style, paint};
+use super::output::{self, Style, paint};
 use crate::{
     config::Config,
     daemon::wake,
@@ -60,7 +61,7 @@ impl View {
         let running = wake::is_running(&config.cluster.state_dir).ok();
         let mut view = Self { config, store, memory, reports, pending, pulse, running, now };
         view.add_nodes_held_unseen();
-        view.bring_holds_up_to_date();
+        view.bring_verdicts_up_to_date();
         Ok(view)
     }
 
@@ -71,10 +72,16 @@ impl View {
         self.reports.sort_by(|a, b| a.node.cmp(&b.node));
     }
 
-    /// A verdict is as old as the last good cycle, but a hold or a release counts from when it was asked for.
-    fn bring_holds_up_to_date(&mut self) {
+    /// A verdict is as old as the last good cycle, but what a person asks for counts from then on.
+    fn bring_verdicts_up_to_date(&mut self) {
         for report in &mut self.reports {
-            match self.memory.nodes.get(&report.node).and_then(|node| node.hold.as_ref()) {
+            let memory = self.memory.nodes.get(&report.node);
+            let in_service = report.verdict == Verdict::Healthy && report.instance_id.is_some();
+            if let Some(asked) = memory.and_then(|node| node.asked.as_ref()).filter(|_| in_service) {
+                report.why = format!("{} asked for repair: {}", asked.who, asked.reason).into();
+                report.verdict = Verdict::Unhealthy;
+            }
+            match memory.and_then(|node| node.hold.as_ref()) {
                 Some(hold) => {
                     report.why = format!("{} holds it: {}", hold.who, hold.reason).into();
                     report.next = Some("the hold ends, and it is repaired if need be".into());
@@ -157,9 +164,10 @@ impl View {
         )
     }
 
-    /// [`Self::freshness`] as a first paragraph, if it is a warning.
-    pub fn caveat(&self) -> String {
-        if self.is_live() { String::new() } else { self.freshness() + "\n\n" }
+    /// Prints `text`, after a warning if the data is old.
+    pub fn show(&self, text: &str) -> anyhow::Result<()> {
+        let caveat = if self.is_live() { String::new() } else { self.freshness() + "\n\n" };
+        output::print(wrap::fitted(&(caveat + text)))
     }
 
     pub fn daemon_json(&self) -> Value {

@@ -46,7 +46,7 @@ pub struct Topic {
     pub nodes: Vec<NodeName>,
     pub what: String,
     pub since: Option<Time>,
-    /// How far a repair has come.
+    /// How far a repair has come, or what a hold keeps from being repaired.
     pub stage: Option<String>,
     pub next: Option<String>,
     pub next_at: Option<Time>,
@@ -75,15 +75,6 @@ impl Topic {
         Self { way_out: Some(way_out.into()), ..self }
     }
 
-    /// What comes next and when, in one phrase.
-    pub fn outlook(&self, view: &View) -> Option<String> {
-        match (&self.next, self.next_at.map(|time| view.deadline(time))) {
-            (Some(next), Some(time)) => Some(format!("{next}; deadline {time}")),
-            (None, Some(time)) => Some(format!("this wait ends at {time}")),
-            (next, None) => next.clone(),
-        }
-    }
-
     pub fn text(&self, view: &View) -> String {
         let subject = match &self.pool {
             _ if !self.nodes.is_empty() => paint(&folded(&self.nodes), Style::Bold) + ": ",
@@ -92,10 +83,16 @@ impl Topic {
         };
         let lasted = self.since.filter(|since| *since < view.as_of()).map(|since| view.lasted(since));
         let lasted = lasted.map(|span| paint(&format!(" (for {span})"), Style::Dim)).unwrap_or_default();
-        let lines = [("Now: ", self.stage.clone()), ("Next:", self.outlook(view)), ("Do:  ", self.way_out.clone())];
+        let due = self.next_at.map(|time| view.deadline(time));
+        let lines = [
+            ("Now: ", self.stage.clone()),
+            ("Next:", self.next.clone()),
+            ("Due: ", due),
+            ("Do:  ", self.way_out.clone()),
+        ];
         let lines = lines
             .into_iter()
-            .filter_map(|(key, text)| Some(format!("    {} {}\n", paint(key, Style::Dim), safe(&text?))));
+            .filter_map(|(key, text)| Some(format!("    {}  {}\n", paint(key, Style::Dim), safe(&text?))));
         format!("  {subject}{}{lasted}\n{}", safe(&self.what), lines.collect::<String>())
     }
 }
@@ -232,8 +229,8 @@ fn of_nodes(view: &View) -> Vec<Topic> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for report in view.reports.iter().filter(|report| report.pool.is_some() && report.verdict != Verdict::Healthy) {
         let cause = view.node(&report.node).and_then(|node| node.repair.as_ref()).map(|repair| &repair.cause);
-        let hold_ends = view.hold(&report.node).map(|hold| hold.until);
-        let key = (&report.pool, &report.why, cause, &report.next, report.needs_person, hold_ends);
+        let hold = view.hold(&report.node).map(|hold| (hold.until, &report.reason));
+        let key = (&report.pool, &report.why, cause, &report.next, report.needs_person, hold);
         groups.entry(key).or_default().push(report);
     }
     groups.values().map(|reports| of_group(view, reports)).collect()
@@ -257,10 +254,11 @@ pub fn of_group(view: &View, reports: &[&NodeReport]) -> Topic {
     };
     let nodes: Vec<_> = reports.iter().map(|report| report.node.clone()).collect();
     let what = repair.map_or(&*first.why, |repair| &repair.cause);
+    let out = first.reason.as_ref().filter(|_| view.hold(&first.node).is_some());
     Topic {
         pool: first.pool.clone(),
         since: reports.iter().filter_map(began).min().map(|mark| view.wall(mark)),
-        stage: (what != first.why).then(|| first.why.to_string()),
+        stage: (what != first.why).then(|| first.why.to_string()).or(out.map(|it| format!("out of service: {it}"))),
         next: first.next.as_deref().map(str::to_owned),
         next_at: reports.iter().filter_map(|report| report.next_at).min(),
         way_out: way_out(view, first, &argument(&nodes)),

@@ -1,0 +1,75 @@
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::demo::{Demo, entry};
+
+#[test]
+fn follows_a_node_across_its_instances() {
+    let demo = Demo::day();
+    let faults = demo.json("history --kind gpu_fault");
+    let node = entry(&faults["events"], "fault", "nvidia3 Xid 48")["node"].as_str().unwrap();
+
+    let story = demo.json(&format!("explain {node} --limit 100"));
+    let instances: BTreeSet<_> =
+        story["events"].as_array().unwrap().iter().flat_map(|it| it["instance_id"].as_str()).collect();
+    assert!(instances.len() > 1 && instances.contains(story["instance_id"].as_str().unwrap()), "{story:#}");
+    let evidence = ["Reason: GPU health check failed: nvidia3 Xid 48", "Rule: timeouts.fault_window", "breaker_opened"];
+    let said = demo.run(&format!("explain {node} --limit 100")).has(0, &evidence).lacks(&["earlier events"]);
+    assert_eq!(said.text.matches("\n  Instance i-").count(), instances.len());
+    assert_eq!(
+        demo.run(&format!("explain {node} --limit 2")).has(0, &["earlier events"]).text.matches("\n  20").count(),
+        2
+    );
+}
+
+#[test]
+fn gives_the_rule_and_the_deadline_of_a_wait() {
+    let demo = Demo::day();
+    let status = demo.json("status");
+    let node = entry(&status["nodes"], "why", "its instance is booting")["node"].as_str().unwrap();
+    demo.run(&format!("explain {node}"))
+        .has(0, &["timeouts.replacement = 30m", "its slurmd registers", "Due", "Repair"]);
+}
+
+#[test]
+fn shows_the_tail_of_the_latest_console() {
+    let demo = Demo::calm();
+    let long: String = (1..=100).map(|n| format!("line {n}.\r\n")).collect();
+    for output in ["an older console", &long] {
+        demo.add_event(json!({"event": "console_output", "node": "gpu-st-1", "output": output}));
+    }
+    demo.run("explain gpu-st-1").has(0, &["| line 81.\n", "| line 100.\n"]).lacks(&["line 80.", "older console"]);
+}
+
+#[test]
+fn a_refused_launch_is_told_only_to_its_nodes() {
+    let demo = Demo::calm();
+    demo.add_event(
+        json!({"event": "launch_failed", "pool": "burst", "nodes": "gpu-dy-[1-2]", "message": "no capacity"}),
+    );
+    demo.run("explain gpu-dy-2").has(0, &["no capacity"]);
+    demo.run("explain gpu-dy-3").has(0, &["Nothing has happened"]).lacks(&["no capacity", "breaker"]);
+}
+
+#[test]
+fn a_mistyped_name_gets_the_nearest() {
+    let demo = Demo::calm();
+    for command in ["explain", "history --node", "release", "repair", "hold --for 1h --reason x"] {
+        demo.run(&format!("{command} GPU_st-12")).has(2, &["did you mean gpu-st-12?"]);
+    }
+    for command in ["history", "tune", "inventory"] {
+        demo.run(&format!("{command} --pool trian")).has(2, &["did you mean train?"]);
+    }
+    demo.run("history --kind gpu_falt").has(2, &["did you mean gpu_fault?"]);
+    demo.run("explain train").has(2, &["pool of gpu-st-[1-16]"]);
+    demo.run("explain gpu-st-[1-2]").has(2, &["one node"]);
+}
+
+#[test]
+fn a_node_that_has_left_its_pool_keeps_its_history() {
+    let demo = Demo::calm();
+    demo.add_event(json!({"event": "node_unhealthy", "node": "old-1", "message": "long ago"}));
+    demo.run("explain old-1").has(0, &["no longer in a pool", "long ago"]);
+    demo.run("history --node old-1").has(0, &["long ago"]);
+}

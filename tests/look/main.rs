@@ -1,0 +1,9 @@
+//! The commands that look and steer, on the state folder that `simulate` leaves. No daemon runs.
+
+mod demo;
+mod docs;
+mod explain;
+mod history;
+mod status;
+mod steer;
+mod tune;

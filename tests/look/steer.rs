@@ -1,0 +1,62 @@
+use serde_json::json;
+
+use crate::demo::{Demo, Said, entry};
+
+#[test]
+fn a_hold_shows_at_once_with_no_daemon_until_it_is_released() {
+    let demo = Demo::calm();
+    demo.run("hold gpu-st-[1-3] --for 2h --reason firmware").has(0, &["gpu-st-[1-3]", "The daemon is not running"]);
+    demo.run("status").has(0, &["gpu-st-[1-3]: bob holds it: firmware", "release 'gpu-st-[1-3]'"]);
+    demo.run("explain gpu-st-2").has(0, &["is held", "waits for the daemon"]);
+    assert_eq!(demo.json("explain gpu-st-2")["hold"]["who"], "bob");
+
+    assert_eq!(demo.json("release gpu-st-[3-4]")["changed"], json!(["gpu-st-3"]));
+    demo.run("status").has(0, &["gpu-st-[1-2]: bob holds it"]);
+    demo.run("release gpu-st-3").has(0, &["There is no hold on gpu-st-3"]);
+}
+
+#[test]
+fn a_hold_that_the_daemon_knew_can_be_released_without_it() {
+    let demo = Demo::day();
+    let node = demo.json("status")["holds"][0]["node"].as_str().unwrap().to_owned();
+    demo.run(&format!("release {node}")).has(0, &["Released"]).lacks(&["in Slurm"]);
+    demo.run("status").has(0, &["it was released"]).lacks(&["alice holds"]);
+}
+
+#[test]
+fn a_hold_can_precede_the_first_daemon() {
+    let demo = Demo::calm();
+    std::fs::remove_file(demo.path("state.db")).unwrap();
+    demo.run("hold gpu-st-1 --for 1h --reason early").has(0, &[]);
+    assert_eq!(entry(&demo.json("status")["nodes"], "node", "gpu-st-1")["verdict"], "held");
+}
+
+#[test]
+fn a_refused_request_changes_no_node() {
+    let demo = Demo::calm();
+    demo.run("hold gpu-st-1 --for 1h --reason mine").has(0, &[]);
+    let before = demo.json("status")["nodes"].clone();
+
+    demo.run("repair gpu-st-[1-2]").has(1, &["bob: mine", "nodewarden release gpu-st-1"]);
+    demo.run("repair gpu-st-2 --force --yes").has(2, &["no daemon is running"]);
+    demo.run("repair gpu-dy-1").has(0, &["Nothing to repair"]);
+    demo.run("hold gpu-st-[16-17] --for 1h --reason x").has(2, &["no pool has gpu-st-17"]);
+    demo.run("hold gpu-st-2 --for 60 --reason x").has(2, &["no unit"]);
+    demo.run("hold ALL --for 1h --reason x").has(2, &["every node"]);
+    demo.run(&format!("hold gpu-st-2 --for 1h --reason {}", "x".repeat(201))).has(2, &["limit of 200"]);
+    Said::by(&mut demo.command(&["hold", "gpu-st-2", "--for", "1h", "--reason", " "])).has(2, &["say why"]);
+    demo.edit_config("kind = \"static\"", "kind = \"static\"\nrepair = \"off\"");
+    demo.run("repair gpu-st-2").has(1, &["repair = \"off\""]);
+
+    assert_eq!(demo.json("status")["nodes"], before);
+}
+
+#[test]
+fn a_hold_calls_off_a_repair() {
+    let demo = Demo::calm();
+    demo.run("repair gpu-st-1 --reason slow").has(0, &["Repairing gpu-st-1", "cannot be listed"]);
+    demo.run("status").has(0, &["gpu-st-1: bob asked for repair: slow"]);
+    demo.run("hold gpu-st-1 --for 1h --reason wait").has(0, &["dropped"]);
+    demo.run("release gpu-st-1").has(0, &[]);
+    assert_eq!(demo.json("explain gpu-st-1")["verdict"], "healthy");
+}
