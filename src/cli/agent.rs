@@ -128,10 +128,10 @@ impl Agent<'_> {
         }
     }
 
-    /// Reports a fault once, and again only if it grows worse or somebody resumes the node.
+    /// Reports a fault once, and again only if it grows worse or Slurm no longer shows it.
     async fn report(&self, mut report: GpuReport, told: &mut Option<Told>) -> Result<(), Error> {
         let is_news = told.as_ref().is_none_or(|told| reporting::is_worse(&report, &told.report));
-        if !is_news && !self.node.is_resumed().await? {
+        if !is_news && !self.node.is_forgotten().await? {
             return Ok(());
         }
         report.instance = self.instance().await;

@@ -27,7 +27,12 @@ use crate::{
         reporting::{self, Step},
         verdict::{Evidence, Source, Verdict},
     },
-    model::{gpu_report::GpuReport, node::Node, text::printable, time::Time},
+    model::{
+        gpu_report::GpuReport,
+        node::{Flags, Node},
+        text::printable,
+        time::Time,
+    },
 };
 
 /// Slurm kills a HealthCheckProgram after 60 s, and one try at a controller that is away takes 10.
@@ -115,7 +120,10 @@ pub async fn run(config: Option<&Path>, args: &Args) -> anyhow::Result<Answer> {
         if let Some(metadata) = &metadata {
             report.instance = metadata.instance_id().await;
         }
-        drain(&node, &report, args.sources.booted(&machine), deadline).await?;
+        let seen = drain(&node, &report, args.sources.booted(&machine), deadline).await?;
+        if seen.has(Flags::POWERED_DOWN) {
+            super::report_again::start(config, &seen.name, &report).context("cannot keep this node's Reason")?;
+        }
     }
     printed.map(|()| if verdict.action.drains() { Answer::No } else { Answer::Yes })
 }
@@ -161,11 +169,12 @@ async fn judge(
     Ok(evidence.weigh(Scanner::new(machine, settings.expect_efa).scan()))
 }
 
-async fn drain(node: &OwnNode, report: &GpuReport, booted: Option<Time>, deadline: Instant) -> anyhow::Result<()> {
+/// Returns the node as it was before.
+async fn drain(node: &OwnNode, report: &GpuReport, booted: Option<Time>, deadline: Instant) -> anyhow::Result<Node> {
     let attempt = async || node.drain(|seen| reporting::gpu_fault(seen, report, booted)).await;
     let (step, seen) = retry(Some(deadline), Error::is_passing, attempt).await.context("cannot drain this node")?;
     eprintln!("nodewarden: {}", outcome(&step, &seen));
-    Ok(())
+    Ok(seen)
 }
 
 pub fn outcome(step: &Step, node: &Node) -> String {

@@ -19,6 +19,7 @@ mod own_node;
 mod plan;
 mod release;
 mod repair;
+mod report_again;
 mod resume;
 mod run;
 mod simulate;
@@ -89,6 +90,9 @@ enum Command {
     Agent(check::Sources),
     /// Print this machine's node name
     Whoami(whoami::Args),
+    /// The child process through which `check` restores a Reason that Slurm erases
+    #[command(name = report_again::COMMAND, hide = true)]
+    ReportAgain { reason: String },
     /// The child process through which `check` and `agent` ask NVML
     #[command(name = crate::gpu::nvml::PROBE_COMMAND, hide = true)]
     NvmlProbe {
@@ -168,6 +172,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<Answer> {
         Command::Check(args) => check::run(cli.config.as_deref(), &args),
         Command::Agent(sources) => agent::run(cli.config.as_deref(), &sources),
         Command::Whoami(args) => whoami::run(cli.config.as_deref(), &args),
+        Command::ReportAgain { reason } => report_again::run(cli.config.as_deref(), &reason),
         Command::NvmlProbe { watch } => Ok(crate::gpu::nvml::probe::run(watch.map(Into::into)).map(|()| Answer::Yes)?),
         Command::Completions { shell } => manual::completions(shell),
         Command::ManPages { dir } => manual::man_pages(&dir),

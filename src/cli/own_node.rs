@@ -114,11 +114,15 @@ impl OwnNode {
         Ok((step, node))
     }
 
-    /// Whether Slurm would give it a job.
-    pub async fn is_resumed(&self) -> Result<bool, Error> {
-        let state = State::parse(self.field("StateComplete").await?.trim());
-        let node = Node::new(self.name().await?.clone(), state);
-        Ok(!node.is_drained() && !node.is_down() && !node.is_off())
+    /// Whether a drain that we set has been undone, or has lost its Reason.
+    pub async fn is_forgotten(&self) -> Result<bool, Error> {
+        let node = Node::new(self.name().await?.clone(), self.state().await?);
+        let is_resumed = !node.is_drained() && !node.is_down();
+        Ok(!node.is_off() && (is_resumed || self.field("Reason").await? == "none"))
+    }
+
+    pub async fn state(&self) -> Result<State, Error> {
+        Ok(State::parse(self.field("StateComplete").await?.trim()))
     }
 
     pub async fn gres_gpus(&self) -> Result<u16, Error> {

@@ -128,6 +128,25 @@ fn the_agent_drains_once_and_again_after_a_resume(lab: &Lab) {
     assert_eq!(calls("show node"), 3, "it must not list all nodes at each poll");
 }
 
+on_slurm!(a_reason_that_registration_erases_is_written_again, [v26_05]);
+fn a_reason_that_registration_erases_is_written_again(lab: &Lab) {
+    let (checked, watched) = (machine(NODE, "i-1"), machine("gpu-st-g5-2", "i-2"));
+    checked.log(&xid(0, 64));
+    watched.log(&xid(0, 64));
+    report(&checked).expect(1, &["drained"]);
+    let agent = watched.agent(&[]);
+    agent.wait_log("drained");
+
+    for node in [NODE, "gpu-st-g5-2"] {
+        lab.slurm.update(node, &[&format!("nodeaddr={}", lab.ec2.add(serde_json::json!({})).ip)]);
+        lab.wait("it has registered, and shows the report", || {
+            let node = lab.slurm.node(node);
+            !node.is("POWERED_DOWN") && node.reason.contains("Xid 64")
+        });
+    }
+    assert_eq!(calls("state=drain"), 4);
+}
+
 on_slurm!(the_note_joins_the_sites_text, all);
 fn the_note_joins_the_sites_text(lab: &Lab) {
     let rig = machine(NODE, &lab.bring_up(NODE)[0]);
