@@ -80,6 +80,8 @@ fn lay_out(dir: &Path, config: &Config) -> anyhow::Result<Store> {
     let mut text = format!("[cluster]\nname = \"demo\"\nstate_dir = {}\ntags = {{ cluster = \"demo\" }}\n", path(""));
     // No command finds a real Slurm through this file.
     write!(text, "\n[slurm]\nbin_dir = {}\n\n[log]\nevents = {}\n", path("no-slurm"), path("events.jsonl"))?;
+    // No daemon runs here, and `status` judges the age of its data in polls.
+    text += "\n[timeouts]\npoll = \"5m\"\n";
     for pool in &config.pools {
         let (name, nodes, kind) = (&pool.name, hostlist::fold(&pool.nodes), label(pool.kind));
         write!(

@@ -69,6 +69,7 @@ async fn run_round<'a>(round: &[&'a Action], slurm: &impl Slurm, ec2: &impl Ec2)
         match (&action.step, &action.node) {
             (Step::Terminate(id), _) => terminations.push((action, id.clone())),
             (Step::Update(change), Some(node)) => updates.entry(change).or_default().push((action, node.clone())),
+            (Step::Forget, _) => outcomes.push((action, Outcome::Done)),
             (Step::Recall, Some(node)) => updates.entry(&Change::Resume).or_default().push((action, node.clone())),
             (Step::Bind(id, address), Some(node)) => {
                 binds.push((action, Binding { node: node.clone(), instance: id.clone(), address: *address }))

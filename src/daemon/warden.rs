@@ -225,9 +225,13 @@ impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
             let order = queue.next(&mut self.memory, self.clock.now(), &mut refusals);
             changed |= !refusals.is_empty();
             // The token is on disk before EC2 hears of it.
-            let (true, Some(order)) = (self.commit(refusals, None), order) else { break };
+            let (saved, Some(order)) = (self.commit(refusals, None), order) else { break };
+            if !saved {
+                record::unsent(&mut self.memory, &order);
+                break;
+            }
             let reply = self.ec2.launch(&order).await;
-            let events = record::launch(&mut self.memory, &order, reply, snapshot, &config, self.clock.now());
+            let events = record::launch(&mut self.memory, &order, reply, &config, self.clock.now());
             self.commit(events, None);
             changed = true;
         }

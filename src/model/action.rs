@@ -49,6 +49,8 @@ pub enum Step {
     Bind(InstanceId, IpAddr),
     Reboot(InstanceId),
     Terminate(InstanceId),
+    /// Ends the launch in our memory alone, where `Unbind` could undo another launcher's work.
+    Forget,
     Launch,
     /// Lets a job that was just requeued start at once, and not in two minutes.
     RetryJob(u64),
@@ -64,6 +66,7 @@ impl Step {
             Self::Update(Change::Idle | Change::Resume) => "resume",
             Self::Update(Change::Unbind) => "unbind",
             Self::Recall => "recall",
+            Self::Forget => "forget",
             Self::Bind(..) => "bind",
             Self::Reboot(_) => "reboot",
             Self::Terminate(_) => "terminate",
@@ -75,7 +78,7 @@ impl Step {
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
             Self::Bind(id, _) | Self::Reboot(id) | Self::Terminate(id) => Some(id),
-            Self::Update(_) | Self::Recall | Self::Launch | Self::RetryJob(_) => None,
+            Self::Update(_) | Self::Recall | Self::Forget | Self::Launch | Self::RetryJob(_) => None,
         }
     }
 }

@@ -54,6 +54,8 @@ pub struct NodeMemory {
     /// Slurm's `resume`, until it has an instance.
     pub wanted: Option<Box<Wanted>>,
     pub refusal: Option<Box<Refusal>>,
+    /// `SlurmdStartTime` when the launch under way was ordered.
+    pub predecessor: Option<Time>,
     /// Since when EC2 has not listed the instance that the node has or points at.
     pub unlisted_since: Option<Time>,
     /// A drain, reboot or reservation of someone else's that we keep out of.
@@ -106,13 +108,11 @@ pub struct Marks {
     pub doomed: bool,
     /// Slurm has called `suspend` for it.
     pub suspended: bool,
-    /// Its job did not get all of its instances.
+    /// Its job did not get all of its instances, or got this one too late.
     pub stranded: bool,
     pub off_since: Option<Time>,
     pub impaired_since: Option<Time>,
     pub rebooted: Option<Time>,
-    /// The breaker kept it from being replaced for its silence.
-    pub doubted: bool,
     /// When we last made Slurm ping it again.
     pub recalled: Option<Time>,
     /// Its agent's GPUs have been compared with the bad ones.

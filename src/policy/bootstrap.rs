@@ -25,7 +25,7 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
         return Finding::unhealthy(judge::cause_so_far(case), REPLACE).with(|it| it.failure = launch.marks.failure);
     }
     if launch.marks.stranded {
-        return Finding::unhealthy("its job did not get all of its instances", REPLACE);
+        return Finding::unhealthy("its job no longer waits for it", REPLACE);
     }
     // Causes go before timeouts.
     gpu_health_check(case, claim)

@@ -12,7 +12,8 @@ use crate::{
     config::{Config, Pool},
     model::{
         event::Kind,
-        memory::{Breaker, Canary},
+        memory::{Breaker, Canary, Phase},
+        node::Flags,
         time::{Time, human},
         verdict::Verdict,
     },
@@ -26,14 +27,16 @@ type Judged<'c, 'a> = (&'c Case<'a>, &'c Finding);
 #[derive(Clone, Copy, Default)]
 struct Tally {
     powered: u32,
-    /// In trouble now, or recently replaced.
+    /// In trouble now, silent, or recently replaced.
     suspect: u32,
     troubled: u32,
 }
 
 impl Tally {
     fn of((case, finding): Judged) -> Self {
-        let suspect = finding.suspect || is_recent(case, case.memory.replaced);
+        // One that someone holds is no trouble of ours, but its silence still says something of the others'.
+        let silent = case.is_in(Phase::Served) && case.is_running() && case.node.has(Flags::NOT_RESPONDING);
+        let suspect = finding.suspect || silent || is_recent(case, case.memory.replaced);
         Self {
             powered: (case.is_powered() || suspect).into(),
             suspect: suspect.into(),
@@ -68,6 +71,12 @@ pub fn update(cases: &[Case], findings: &[Finding], orphans: u32, desk: &mut Des
     for judged in cases.iter().zip(findings) {
         cluster += Tally::of(judged);
         *tallies.entry(&judged.0.pool.name).or_default() += Tally::of(judged);
+    }
+    // Otherwise a short listing would make a mass failure look like a lone one.
+    for pool in &desk.unseen {
+        let unknown = Tally { powered: 1, suspect: 1, troubled: 1 };
+        cluster += unknown;
+        *tallies.entry(&pool.name).or_default() += unknown;
     }
     let cluster_trips = cluster.trips(config);
     for pool in &config.pools {
@@ -115,9 +124,9 @@ fn update_for_orphans(trips: bool, orphans: u32, desk: &mut Desk) {
     let event = match (trips, desk.cluster.orphan_breaker) {
         (true, None) => {
             let wait = human(desk.config.safety.slow_release_after);
-            desk.event(Kind::BreakerOpened, format!("{orphans} instances have no node, too many to trust Slurm's listing. They are kept for {wait}, then released slowly"))
+            desk.event(Kind::BreakerOpened, format!("too much is suspect to trust Slurm's listing, so instances with no node ({orphans}) are kept for {wait}, then released slowly"))
         }
-        (false, Some(_)) => desk.event(Kind::BreakerClosed, "few instances are without a node now"),
+        (false, Some(_)) => desk.event(Kind::BreakerClosed, "instances with no node are terminated as usual again"),
         _ => return,
     };
     desk.cluster.orphan_breaker = trips.then_some(desk.now.steady);
@@ -132,7 +141,7 @@ fn tend(pool: &Pool, members: &[Judged], cluster_trips: bool, desk: &mut Desk) {
         }
         return;
     }
-    breaker.canary = breaker.canary.and_then(|canary| watch(canary, members));
+    breaker.canary = breaker.canary.and_then(|canary| watch(canary, pool, members));
     // One shared fault costs one canary, however many pools it hits.
     let others_try = cluster_trips
         && desk.cluster.pools.iter().any(|(name, other)| {
@@ -173,10 +182,12 @@ fn could_be_canary((case, finding): &Judged) -> bool {
 }
 
 /// A canary that did not help stays the canary, so that a long outage costs one node.
-fn watch(canary: Canary, members: &[Judged]) -> Option<Canary> {
-    let (case, finding) = members.iter().find(|(case, _)| case.node.name == canary.node)?;
+fn watch(canary: Canary, pool: &Pool, members: &[Judged]) -> Option<Canary> {
+    let Some((case, finding)) = members.iter().find(|(case, _)| case.node.name == canary.node) else {
+        return Some(canary).filter(|canary| canary.repaired && pool.nodes.contains(&canary.node));
+    };
     let well = finding.verdict == Verdict::Healthy && case.is_running();
-    let gone = matches!(finding.verdict, Verdict::Held | Verdict::Unmanaged) || !canary.repaired && !finding.suspect;
+    let gone = finding.verdict == Verdict::Unmanaged || !canary.repaired && !finding.suspect;
     (!gone).then(|| Canary { well_since: well.then(|| canary.well_since.unwrap_or(case.now.steady)), ..canary })
 }
 

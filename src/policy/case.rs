@@ -1,6 +1,6 @@
 //! What the rules work on: one node's `Case`, and the `Desk` that all cases share.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, net::IpAddr};
 
 use chrono::TimeDelta;
 
@@ -101,12 +101,28 @@ impl<'a> Case<'a> {
     /// Whether the slurmd that Slurm last heard from is this launch's, and not its predecessor's.
     pub fn has_registered(&self) -> bool {
         let (Some(launch), Some(start)) = (self.launch(), self.node.slurmd_start) else { return false };
-        // For our own launch we know the predecessor, so the clocks need not agree closely.
-        let slack = TimeDelta::seconds(if launch.ours { 60 } else { 1 });
+        // If we know the predecessor, the clocks need not agree closely.
+        let slack = TimeDelta::seconds(if launch.slurmd_start.is_some() { 60 } else { 1 });
         !self.node.is_off()
             && !self.node.has(Flags::POWERING_UP)
             && launch.slurmd_start != Some(start)
             && self.instance().is_some_and(|instance| start + slack >= instance.launched)
+    }
+
+    /// The node's address, if an instance that we have not met yet may have it.
+    pub fn doubtful_address(&self) -> Option<IpAddr> {
+        let address = self.node.address?;
+        let doubtful = match self.backing {
+            Backing::Running(instance) => {
+                !instance.addresses.contains(&address) && self.marked(|marks| marks.bound.is_some())
+            }
+            // Another launcher may have gone through a whole power cycle while we could not look.
+            Backing::Terminated(_) => {
+                !self.marked(|marks| marks.doomed) && self.launch().is_some_and(|launch| !launch.ours)
+            }
+            _ => self.memory.unlisted_since.is_some(),
+        };
+        doubtful.then_some(address)
     }
 
     /// An event about this node and its launch.
@@ -135,6 +151,8 @@ pub struct Desk<'a> {
     pub unaccounted: Unaccounted,
     /// slurmctld has forgotten a node that was in service.
     pub state_lost: bool,
+    /// The pool of each node, in use or in repair, that this listing hides.
+    pub unseen: Vec<&'a Pool>,
 }
 
 impl<'a> Desk<'a> {
@@ -148,6 +166,7 @@ impl<'a> Desk<'a> {
             ordered: cluster.orders.iter().flat_map(|order| order.nodes.iter().cloned()).collect(),
             unaccounted: Unaccounted::default(),
             state_lost: false,
+            unseen: Vec::new(),
             cluster,
         }
     }

@@ -24,7 +24,7 @@ pub enum Restraint {
     Free,
     /// The breaker and the budget.
     Gated,
-    /// The same, and if the breaker ever doubted it, one more try by Slurm to reach it.
+    /// The same, and a fresh try by Slurm to reach it.
     Silent,
 }
 

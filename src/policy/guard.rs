@@ -12,7 +12,7 @@ use crate::{
         instance::{Instance, InstanceState},
         memory::{Memory, NodeMemory},
         names::{InstanceId, NodeName},
-        node::Node,
+        node::{Flags, Node},
         snapshot::Snapshot,
     },
 };
@@ -77,7 +77,7 @@ impl Guard<'_> {
         let memory = self.memory.nodes.get(name).ok_or("nothing is remembered of the node")?;
         match &action.step {
             Step::Terminate(_) | Step::Reboot(_) | Step::Update(Change::Down(_) | Change::PowerDown(_)) => {
-                self.may_disrupt(node, pool, memory)
+                self.may_disrupt(&action.step, node, pool, memory)
             }
             Step::Launch => {
                 require(
@@ -87,7 +87,7 @@ impl Guard<'_> {
                 let kept = self.instance_of(memory).filter(|instance| !self.terminated.contains(&instance.id));
                 require(kept.is_none(), "the node still has an instance")
             }
-            Step::Update(_) | Step::Recall | Step::Bind(..) | Step::RetryJob(_) => Ok(()),
+            Step::Update(_) | Step::Recall | Step::Forget | Step::Bind(..) | Step::RetryJob(_) => Ok(()),
         }
     }
 
@@ -115,9 +115,11 @@ impl Guard<'_> {
         require(self.owners.get(id).copied() == node, "it belongs to another node")
     }
 
-    fn may_disrupt(&self, node: &Node, pool: &Pool, memory: &NodeMemory) -> Result<(), &'static str> {
+    fn may_disrupt(&self, step: &Step, node: &Node, pool: &Pool, memory: &NodeMemory) -> Result<(), &'static str> {
         let stop_is_forced = pool.stopped.is_some() || self.memory.cluster.stop.as_ref().is_some_and(|stop| stop.force);
-        if stop_is_forced || !self.instance_of(memory).is_some_and(Instance::is_running) {
+        let only_rests =
+            matches!(step, Step::Update(Change::Down(_))) && node.has(Flags::POWERED_DOWN | Flags::POWERING_UP);
+        if stop_is_forced || only_rests || !self.instance_of(memory).is_some_and(Instance::is_running) {
             return Ok(());
         }
         require(memory.hold.is_none(), "the node is held")?;

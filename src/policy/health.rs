@@ -93,7 +93,7 @@ pub fn unlisted(case: &Case) -> Finding {
     let limit = case.pool.timeouts.missing_instance;
     let since = case.memory.unlisted_since.unwrap_or(case.now.steady);
     // At first sight it has not even been looked up by id.
-    let suspect = since < case.now.steady && !case.node.has(Flags::POWERING_UP);
+    let suspect = (since < case.now.steady || !case.node.in_service()) && !case.node.has(Flags::POWERING_UP);
     // Slurm is slow to notice that the slurmd of a node that we set DOWN has gone.
     let predecessor = case.launch().is_some_and(|launch| {
         launch.ours && launch.phase == Phase::Booting && launch.slurmd_start == case.node.slurmd_start
@@ -171,7 +171,8 @@ fn out_of_service(case: &Case, claim: &Claim, config: &Config) -> Finding {
         Claim::Spot if spot_notice_stands(case) => return Finding::waiting("EC2 is reclaiming its Spot instance"),
         Claim::Spot | Claim::Gpu(_) => "the report on it is stale",
         Claim::Silent => "its slurmd answers again",
-        Claim::Passed => "it is back from a reboot",
+        Claim::Passed if node.reason.is_none() => "it is DOWN with no Reason, and its slurmd answers",
+        Claim::Passed => "it is back from a boot that Slurm did not expect",
         Claim::Ours => "what it was taken out for is over",
         _ => return Finding::waiting(format!("Slurm shows it as {}", node.state)),
     };
@@ -179,24 +180,37 @@ fn out_of_service(case: &Case, claim: &Claim, config: &Config) -> Finding {
 }
 
 /// How long a node that we had Slurm ping again gets to answer.
-pub fn recall_grace(config: &Config) -> TimeDelta {
+fn recall_grace(config: &Config) -> TimeDelta {
     config.poll * 6
+}
+
+/// Slurm has only just given up on it, or we have only just made Slurm try again.
+pub fn silence_is_fresh(case: &Case, desk: &Desk) -> bool {
+    let recalled = case.launch().and_then(|launch| launch.marks.recalled);
+    let just_now = TimeDelta::seconds(-2)..=(desk.config.poll * 3).max(TimeDelta::seconds(10));
+    let gave_up = case.node.reason_time().filter(|_| reason::ends_with(case.node, "Not responding"));
+    desk.snapshot.one_off
+        || gave_up.is_some_and(|time| just_now.contains(&(case.now.wall - time)))
+        || recalled.is_some() && !case.outlasted(recalled, recall_grace(desk.config) * 2)
 }
 
 /// Silence is a fault only once Slurm has given up on it.
 fn silent(case: &Case, config: &Config) -> Finding {
-    let recalled = case.launch().and_then(|launch| launch.marks.recalled);
-    let given_up =
-        if recalled.is_some() { case.outlasted(recalled, recall_grace(config)) } else { case.node.is_down() };
-    match given_up && !case.node.runs_jobs() {
-        true => Finding::unhealthy(
+    let grace_ends =
+        case.launch().and_then(|launch| launch.marks.recalled).map(|recalled| recalled + recall_grace(config));
+    let given_up = grace_ends.map_or(case.node.is_down(), |end| case.now.steady >= end);
+    if given_up && !case.node.runs_jobs() {
+        return Finding::unhealthy(
             "Slurm set it DOWN, and its slurmd is not responding",
             Remedy::Replace(Jobs::End, Restraint::Silent),
-        ),
-        false => Finding::waiting("its slurmd is silent")
-            .suspect()
-            .next("it answers, or Slurm sets it DOWN at SlurmdTimeout"),
+        );
     }
+    let next = if grace_ends.is_some() {
+        "it answers Slurm's new ping, or counts as dead"
+    } else {
+        "it answers, or Slurm sets it DOWN at SlurmdTimeout"
+    };
+    Finding { deadline: grace_ends, ..Finding::waiting("its slurmd is silent").suspect().next(next) }
 }
 
 fn spot_notice_stands(case: &Case) -> bool {

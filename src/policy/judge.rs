@@ -28,7 +28,10 @@ pub fn judge(case: &Case, desk: &Desk) -> Finding {
     if exempt {
         return finding;
     }
+    // It keeps its instance through Slurm's power-down, so no job may count on a new one.
+    let unusable = case.launch().is_some() && (case.node.has(Flags::POWERED_DOWN) || case.memory.wanted.is_some());
     Finding::held(format!("{} holds it: {}", hold.who, hold.reason))
+        .remedy(if unusable { Remedy::Rest } else { Remedy::None })
         .until(hold.until)
         .next("`nodewarden release` ends the hold")
 }
@@ -73,6 +76,7 @@ fn by_backing(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
         Backing::Vacant => vacant::judge(case, claim, desk),
         _ if node.has(Flags::POWERING_DOWN) => released(),
         Backing::Foreign => released(),
+        Backing::Terminated(_) | Backing::Stopped(_) if node.has(Flags::POWERING_UP) && !booting => released(),
         Backing::Terminated(_) | Backing::Stopped(_)
             if node.has(Flags::POWERED_DOWN) && !(booting && node.is_down()) =>
         {
@@ -134,15 +138,13 @@ fn left_over(case: &Case, desk: &Desk) -> Option<Finding> {
     let since = case.launch()?.marks.off_since?;
     if case.is_in(Phase::Lost) {
         let deadline = since + desk.config.safety.slow_release_after;
-        let remedy = if case.now.steady >= deadline { Remedy::ReleaseSlowly } else { Remedy::None };
-        let finding =
-            Finding::waiting("slurmctld has forgotten that it is up").suspect().for_a_person(true).remedy(remedy);
-        return Some(
-            finding
-                .rule("safety.slow_release_after")
-                .until(deadline)
-                .next("restart slurmd on it, or its instance is released"),
-        );
+        // A job that Slurm gave it would wait for a boot that never comes.
+        let remedy = if case.now.steady >= deadline { Remedy::ReleaseSlowly } else { Remedy::Rest };
+        let finding = Finding::waiting("slurmctld has forgotten that it is up; restart slurmd on it")
+            .suspect()
+            .for_a_person(true)
+            .remedy(remedy);
+        return Some(finding.rule("safety.slow_release_after").until(deadline).next("its instance is released"));
     }
     let certain = case.marked(|marks| marks.suspended || marks.doomed) || case.node.has(Flags::POWERING_UP);
     track::is_power_cycled(case).then(|| match certain {
@@ -169,8 +171,15 @@ pub fn stand_off(case: &Case, claim: &Claim) -> Option<Finding> {
     if !is_drain_hold(case, claim) {
         return case.node.has(Flags::MAINTENANCE).then(|| Finding::held("it is in a maintenance reservation"));
     }
-    let user = case.node.reason.as_ref().and_then(|reason| reason.user.as_deref()).unwrap_or("someone");
-    let finding = Finding::held(format!("{user} drained it: {}", case.node.reason_text()))
+    let why = match &case.node.reason {
+        // Slurm's remarks take over the stamp.
+        Some(reason) => match reason.user.as_deref().filter(|_| !reason.text.contains(" : ")) {
+            Some(user) => format!("{user} drained it: {}", reason.text),
+            None => format!("it was drained: {}", reason.text),
+        },
+        None => "it was drained while it booted, and Slurm has erased the Reason".to_owned(),
+    };
+    let finding = Finding::held(why)
         .rule("reasons.replace")
         .next("resume it with scontrol, or have it replaced with `nodewarden repair`")
         .for_a_person(case.memory.stand_off.is_some_and(|stand_off| stand_off.reported));

@@ -1,6 +1,7 @@
 //! Pairs nodes with instances: by remembered launch, then by `InstanceId`, then by any private address.
 
 use std::{
+    cmp::Reverse,
     collections::{HashMap, HashSet},
     net::IpAddr,
 };
@@ -23,10 +24,27 @@ use crate::model::{
 const SKEW: TimeDelta = TimeDelta::seconds(60);
 
 pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, desk: &mut Desk<'a>) {
+    let is_guess = |case: &Case| {
+        case.node.address.is_some() && case.launch().is_none_or(|launch| !launch.ours && launch.phase == Phase::Booting)
+    };
+    let mut liveliest = HashMap::new();
+    if cases.iter().any(is_guess) {
+        for (address, node) in cases.iter().filter_map(|case| Some((case.node.address?, case.node))) {
+            liveliest.entry(address).and_modify(|most| *most = life(node).max(*most)).or_insert(life(node));
+        }
+    }
     let mut seekers = Vec::new();
     for case in cases {
+        // Of two nodes with one address, the one that shows more life has it now.
+        let outdone = is_guess(case)
+            && case.node.instance_id.is_none()
+            && case.node.address.is_some_and(|address| liveliest[&address] > life(case.node));
         case.backing = backing(case.id(), desk);
-        if seeks(case, desk) {
+        if let Some(wrong) = case.instance().filter(|_| outdone) {
+            claimed.remove(&wrong.id);
+            (case.memory.launch, case.backing) = (None, Backing::Vacant);
+        }
+        if !outdone && seeks(case, desk) {
             seekers.push(case);
         }
     }
@@ -36,8 +54,7 @@ pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, desk: 
     let spare = desk.snapshot.cloud.instances.values().filter(|instance| is_spare(instance, claimed, desk));
     let by_address: HashMap<IpAddr, &Instance> =
         spare.flat_map(|instance| instance.addresses.iter().map(move |&address| (address, instance))).collect();
-    // Of two nodes with one address, the one that shows more life has it now.
-    seekers.sort_by_key(|case| (!case.node.answers(), !case.node.has(Flags::POWERING_UP), case.node.is_off()));
+    seekers.sort_by_key(|case| Reverse(life(case.node)));
     for case in seekers {
         if let Some(launch) = adoption(case, &by_address, claimed, desk) {
             claimed.insert(launch.instance.clone());
@@ -47,6 +64,12 @@ pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, desk: 
             case.backing = backing(case.id(), desk);
         }
     }
+}
+
+fn life(node: &Node) -> u8 {
+    u8::from(!node.is_off())
+        + u8::from(node.has(Flags::POWERING_UP) && !node.is_down())
+        + 2 * u8::from(node.answers() && !node.is_down())
 }
 
 /// Alive, ours, and nobody's.
@@ -84,9 +107,20 @@ fn seeks(case: &Case, desk: &Desk) -> bool {
     match (case.instance(), node.address) {
         _ if launch.ours && launch.marks.bound.is_none() => false,
         (Some(instance), Some(address)) => !instance.addresses.contains(&address),
-        // A dead launch's address proves nothing: EC2 hands it to the next instance.
-        _ => node.instance_id.as_ref().is_some_and(|id| *id != launch.instance) || node.address != launch.address,
+        (Some(_), None) => node.instance_id.as_ref().is_some_and(|id| *id != launch.instance),
+        (None, _) => true,
     }
+}
+
+/// EC2 hands a dead launch's address to the next instance, so that address counts only if the node has started anew.
+fn has_moved_on(case: &Case, instance: &Instance) -> bool {
+    let node = case.node;
+    case.launch().is_none_or(|launch| {
+        launch.address != node.address
+            || node.answers()
+                && node.slurmd_start >= Some(instance.launched - TimeDelta::seconds(1))
+                && node.slurmd_start != launch.slurmd_start
+    })
 }
 
 fn adoption(
@@ -98,11 +132,9 @@ fn adoption(
     let node = case.node;
     let id = node.instance_id.as_ref().filter(|id| !claimed.contains(*id) && !desk.cluster.ended.contains_key(*id));
     let named = id.and_then(|id| desk.snapshot.cloud.instances.get(id));
-    let addressed = node
-        .address
-        .filter(|&address| case.launch().is_none_or(|launch| launch.address != Some(address)))
-        .and_then(|address| by_address.get(&address).copied())
-        .filter(|instance| !claimed.contains(&instance.id) && could_be_at_address(case, instance));
+    let addressed = node.address.and_then(|address| by_address.get(&address).copied()).filter(|instance| {
+        !claimed.contains(&instance.id) && has_moved_on(case, instance) && could_be_at_address(case, instance)
+    });
     // Slurm keeps an id after its instance is gone; it counts only while the node is bound to something.
     let id_is_current = case.launch().is_none() && (node.address.is_some() || node.in_service());
 

@@ -36,7 +36,7 @@ use crate::{
     model::{
         action::{Action, Fence},
         event::{Event, Kind},
-        memory::{Memory, NodeMemory},
+        memory::{Memory, NodeMemory, Phase},
         names::NodeName,
         node::Node,
         snapshot::{Probe, Snapshot},
@@ -102,8 +102,11 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
 }
 
 /// A pool's node that Slurm's reply lacks or garbles. Nothing is known of it, so nothing is done to it.
-fn note_absent(desk: &mut Desk, name: &NodeName, pool: &Pool, memory: &NodeMemory, garbled: bool) {
+fn note_absent<'a>(desk: &mut Desk<'a>, name: &NodeName, pool: &'a Pool, memory: &NodeMemory, garbled: bool) {
     let instance = memory.launch.as_ref().map(|launch| &launch.instance);
+    if memory.launch.as_ref().is_some_and(|launch| launch.phase != Phase::Booting) || memory.repair.is_some() {
+        desk.unseen.push(pool);
+    }
     if instance.is_none() {
         desk.unaccounted.missing |= !garbled;
         desk.unaccounted.garbled |= garbled;

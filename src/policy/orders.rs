@@ -1,6 +1,6 @@
 //! Groups launches into calls. An order is stored before it is sent, and sent again, unchanged, until EC2 answers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{block, record};
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
         launch::{Ec2Error, ErrorClass, Order},
         memory::{Memory, Phase, PoolMemory},
         names::NodeName,
+        node::Node,
         snapshot::Snapshot,
         time::Now,
     },
@@ -44,7 +45,7 @@ pub struct Queue<'a> {
     /// Tokens of earlier orders whose outcome is unknown.
     repeats: Vec<String>,
     waiting: Vec<(&'a NodeName, &'a Pool)>,
-    gpus: BTreeMap<&'a NodeName, u32>,
+    nodes: HashMap<&'a NodeName, &'a Node>,
 }
 
 impl<'a> Queue<'a> {
@@ -55,12 +56,9 @@ impl<'a> Queue<'a> {
         } else {
             config.members().filter(|(name, _)| nodes.contains(name)).collect()
         };
-        let limited = !waiting.is_empty()
-            && (config.cluster.max_gpus.is_some() || config.pools.iter().any(|pool| pool.max_gpus.is_some()));
-        let gpus =
-            snapshot.slurm.nodes.iter().take_while(|_| limited).map(|node| (&node.name, node.gpus.into())).collect();
+        let nodes = snapshot.slurm.nodes.iter().map(|node| (&node.name, node)).collect();
         let repeats = memory.cluster.orders.iter().map(|order| order.token.clone()).collect();
-        Self { snapshot, config, repeats, waiting, gpus }
+        Self { snapshot, config, repeats, waiting, nodes }
     }
 
     /// Puts the next order into `memory`, to be saved and then sent. Our own refusals go to `events`.
@@ -126,6 +124,10 @@ impl<'a> Queue<'a> {
             return Err(Ec2Error::new("GpuLimitExceeded", "the launch would go past max_gpus"));
         }
         nodes.truncate(fitting);
+        for name in &nodes {
+            memory.nodes.entry(name.clone()).or_default().predecessor =
+                self.nodes.get(name).and_then(|node| node.slurmd_start);
+        }
         memory.cluster.orders_placed += 1;
         Ok(Order {
             // A token outlives its instance by a day, and this memory may be younger than that.
@@ -143,7 +145,7 @@ impl<'a> Queue<'a> {
 
     /// How many of `nodes` fit under the pool's and the cluster's `max_gpus`.
     fn within_gpu_limit(&self, pool: &Pool, nodes: &[NodeName], memory: &Memory) -> usize {
-        let gpus = |name: &NodeName| self.gpus.get(name).copied().unwrap_or(0);
+        let gpus = |name: &NodeName| self.nodes.get(name).map_or(0, |node| u32::from(node.gpus));
         let used = |pool: &Pool| -> u32 {
             let ordered =
                 memory.cluster.orders.iter().filter(|order| order.pool == pool.name).flat_map(|order| &order.nodes);

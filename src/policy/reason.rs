@@ -44,6 +44,8 @@ pub fn claim(node: &Node, patterns: &Reasons) -> Claim {
         _ if first.starts_with(GPU_REASON) || matches(&patterns.gpu) => Claim::Gpu(GpuReport::parse(whole)),
         _ if first.starts_with(SPOT_REASON) => Claim::Spot,
         (_, "Not responding") => Claim::Silent,
+        // A powered-down node that registers keeps its DRAIN, but Slurm erases the Reason.
+        (_, "") if node.is_drained() => Claim::Unknown,
         (_, "" | "Node unexpectedly rebooted" | "ResumeTimeout reached") => Claim::Passed,
         _ if matches(&patterns.planned) => Claim::Planned,
         _ if matches(&patterns.reboot) => Claim::Reboot,

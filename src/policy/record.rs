@@ -1,7 +1,5 @@
 //! Folds the outcome of each step into memory, and says what happened.
 
-use std::collections::HashMap;
-
 use chrono::TimeDelta;
 
 use super::gate;
@@ -14,8 +12,7 @@ use crate::{
         launch::{Ec2Error, ErrorClass, Launched, Order},
         memory::{ClusterMemory, Hold, Launch, Marks, Memory, Phase, RebootStage},
         names::{InstanceId, NodeName, PoolName},
-        snapshot::Snapshot,
-        time::{Now, Time, human},
+        time::{Now, human},
         verdict::label,
     },
 };
@@ -103,7 +100,7 @@ fn done(memory: &mut Memory, action: &Action, now: Now) -> Option<(Kind, String)
             set_reboot_stage(memory, action, RebootStage::Sent);
             return Some((Kind::InstanceRebooted, "rebooting".into()));
         }
-        Step::Update(Change::Unbind) => {
+        Step::Update(Change::Unbind) | Step::Forget => {
             let node = memory.nodes.get_mut(action.node.as_ref()?)?;
             (node.launch, node.asked, node.unlisted_since) = (None, None, None);
             return None;
@@ -153,11 +150,16 @@ pub fn fence(memory: &mut Memory, fence: &Fence, error: Option<String>, now: Now
     None
 }
 
+/// An order that could not be saved is never sent.
+pub fn unsent(memory: &mut Memory, order: &Order) {
+    memory.cluster.orders.retain(|open| open.token != order.token || open.attempts > 1);
+}
+
 pub fn launch(
     memory: &mut Memory,
     order: &Order,
     reply: Result<Vec<Launched>, Ec2Error>,
-    snapshot: &Snapshot,
+
     config: &Config,
     now: Now,
 ) -> Vec<Event> {
@@ -175,13 +177,11 @@ pub fn launch(
         Ok(instances) => {
             let state = memory.cluster.pools.entry(pool.name.clone()).or_default();
             (state.backoff, state.strikes) = (None, 0);
-            let slurmd_starts: HashMap<_, _> =
-                snapshot.slurm.nodes.iter().map(|node| (&node.name, node.slurmd_start)).collect();
-            let pairs = order.nodes.iter().zip(instances);
-            pairs
-                .filter_map(|(name, launched)| {
-                    begin(memory, order, name, launched, slurmd_starts.get(name).copied().flatten(), now)
-                })
+            order
+                .nodes
+                .iter()
+                .zip(instances)
+                .filter_map(|(name, launched)| begin(memory, order, pool, name, launched, now))
                 .collect()
         }
         Err(error) => vec![refuse(memory, pool, &order.nodes, error, config, now)],
@@ -191,9 +191,9 @@ pub fn launch(
 fn begin(
     memory: &mut Memory,
     order: &Order,
+    pool: &Pool,
     name: &NodeName,
     launched: Launched,
-    slurmd_start: Option<Time>,
     now: Now,
 ) -> Option<Event> {
     let node = memory.nodes.get_mut(name).filter(|node| node.launch.is_none())?;
@@ -208,9 +208,10 @@ fn begin(
         began: now.steady,
         ours: true,
         phase: Phase::Booting,
-        // After a lost reply the new slurmd may have registered already.
-        slurmd_start: slurmd_start.filter(|start| order.attempts == 1 || now.mark(*start) < order.placed),
+        slurmd_start: node.predecessor.take(),
         marks: Marks {
+            // A repeated order may be answered long after Slurm gave up on the node.
+            stranded: wanted.is_none() && !pool.is_static(),
             job: wanted.as_ref().and_then(|wanted| wanted.job),
             requested: wanted.map(|wanted| wanted.since),
             ..Marks::default()

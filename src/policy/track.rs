@@ -25,6 +25,8 @@ use crate::{
 
 /// EC2 lists a terminated instance for about this long.
 const ENDED_FOR: TimeDelta = TimeDelta::hours(1);
+/// EC2 honours a client token for a day.
+const ORDER_LASTS: TimeDelta = TimeDelta::hours(12);
 const HOLD_NOTICE: TimeDelta = TimeDelta::minutes(15);
 
 /// Gives every pool and pool node an entry, and drops what is no longer needed.
@@ -42,9 +44,7 @@ pub fn tidy(memory: &mut Memory, pools: &HashMap<&NodeName, &Pool>, config: &Con
     for pool in &config.pools {
         cluster.pools.entry(pool.name.clone()).or_default();
     }
-    cluster.orders.retain(|order| {
-        config.pool(&order.pool).is_some_and(|pool| now.since(order.placed) < pool.timeouts.replacement)
-    });
+    cluster.orders.retain(|order| config.pool(&order.pool).is_some() && now.since(order.placed) < ORDER_LASTS);
     cluster.ended.retain(|_, when| now.since(*when) < ENDED_FOR);
     cluster.bad_gpus.retain(|_, gpu| now.since(gpu.last) < gpu::REMEMBERED_FOR);
     record::forget_old_complaints(cluster, now);
@@ -55,12 +55,14 @@ pub fn run(cases: &mut [Case], desk: &mut Desk) {
     for case in cases {
         if is_forgotten(case) {
             newly_lost.push(&case.node.name);
+            case.memory.repair = None;
             case.memory.launch.iter_mut().for_each(|launch| launch.phase = Phase::Lost);
         }
         note_service(case, desk);
         note_instance(case, desk);
         note_termination(case, desk);
         note_listing(case, desk);
+        desk.plan.probe.addresses.extend(case.doubtful_address());
         note_repair(case);
         note_refusal(case, desk);
         note_hold(case, desk);
@@ -112,7 +114,7 @@ fn note_service(case: &mut Case, desk: &mut Desk) {
     }
     if in_service {
         let marks = &mut launch.marks;
-        (marks.doomed, marks.suspended, marks.stranded, marks.doubted) = (false, false, false, false);
+        (marks.doomed, marks.suspended, marks.stranded) = (false, false, false);
         (marks.failure, marks.recalled) = (None, None);
     }
 }
@@ -190,7 +192,7 @@ fn note_listing(case: &mut Case, desk: &mut Desk) {
     }
     let probe = &mut desk.plan.probe;
     probe.ids.extend(case.id().cloned());
-    probe.addresses.extend(node.address);
+
     probe.urgent |= case.memory.unlisted_since.is_none();
     let stamped = node.reason_time().filter(|_| desk.snapshot.one_off && node.is_down());
     case.memory.unlisted_since.get_or_insert(stamped.map_or(case.now.steady, |time| case.now.mark(time)));

@@ -43,12 +43,16 @@ pub struct Record {
     since: Time,
     heard: Time,
     booted: Option<Time>,
+    ping_is_due: bool,
 }
 
 /// What slurmctld does that others notice.
 pub enum Call {
     Resume,
-    Suspend,
+    /// `idle` unless someone asked for it.
+    Suspend {
+        idle: bool,
+    },
     ResumeFailed,
     Reboot,
     /// SlurmdTimeout ran out.
@@ -69,7 +73,7 @@ impl Record {
             partitions: "gpu".into(),
             ..Node::new(name, State { base: Base::Idle, flags: Flags::POWERED_DOWN })
         };
-        Self { node, elastic, idle_since: now, since: now, heard: now, booted: None }
+        Self { node, elastic, idle_since: now, since: now, heard: now, booted: None, ping_is_due: false }
     }
 
     pub fn set(&mut self, flags: Flags) {
@@ -136,7 +140,7 @@ impl Record {
             self.set(Flags::POWERED_DOWN);
         } else if resume && !node.has(Flags::POWERED_DOWN) {
             self.set(Flags::NOT_RESPONDING);
-            (self.node.boot_time, self.heard) = (None, now.steady);
+            (self.node.boot_time, self.heard, self.ping_is_due) = (None, now.steady, true);
         }
         if self.node.is_down() {
             self.node.state.base = Base::Idle;
@@ -158,7 +162,7 @@ impl Record {
             self.clear(Flags::REBOOT_ISSUED);
             self.node.state.base = Base::Idle;
             self.node.reason = self.node.reason.take().filter(|_| self.node.is_drained());
-        } else if expected && !node.is_drained() && node.reason_text().ends_with("ResumeTimeout reached") {
+        } else if node.has(Flags::POWERED_DOWN) {
             self.node.reason = None;
         } else if !expected
             && rebooted
@@ -220,12 +224,13 @@ impl Record {
             && (node.has(Flags::POWER_DOWN)
                 || self.elastic && !node.is_off() && now.since(self.idle_since) >= settings.suspend_time)
         {
+            let idle = !node.has(Flags::POWER_DOWN);
             self.node.state = State {
                 base: Base::Idle,
                 flags: Flags::POWERING_DOWN | node.state.flags.only(Flags::INVALID_REG | Flags::MAINTENANCE),
             };
             self.since = now.steady;
-            Some(Call::Suspend)
+            Some(Call::Suspend { idle })
         } else if node.has(Flags::POWERED_DOWN) && (node.is_allocated() || node.has(Flags::POWER_UP)) {
             self.clear(Flags::POWERED_DOWN | Flags::POWER_UP);
             self.set(Flags::POWERING_UP | Flags::NOT_RESPONDING);
@@ -287,13 +292,14 @@ impl Controller {
         }
         let mut calls = Vec::new();
         for (index, record) in self.records.iter_mut().enumerate() {
+            let asked = std::mem::take(&mut record.ping_is_due);
             let node = &record.node;
             if node.state == (State { base: Base::Idle, flags: Flags::POWERED_DOWN }) {
                 continue;
             }
             let given_up =
                 node.is_down() && node.has(Flags::NOT_RESPONDING) && !self.ping_round.is_multiple_of(DOWN_PING_ROUNDS);
-            let pinged = pings && !node.is_off() && !node.has(Flags::POWERING_UP) && !given_up;
+            let pinged = (pings || asked) && !node.is_off() && !node.has(Flags::POWERING_UP) && !given_up;
             let slurmd = pinged.then(|| reach(index, node));
             let silence = slurmd.and_then(|slurmd| record.ping(slurmd, &self.settings, now));
             let call = silence

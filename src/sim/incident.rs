@@ -6,7 +6,13 @@ use super::{
     machine::{Flaw, Machine},
     world::World,
 };
-use crate::model::{action::Change, instance::InstanceState, node::Flags, request::Request, time::human};
+use crate::model::{
+    action::Change,
+    instance::InstanceState,
+    node::{Flags, OUR_REASON},
+    request::Request,
+    time::human,
+};
 
 /// A condition that lasts for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +102,6 @@ impl World {
             }
             Incident::Node(ref name, mishap) => format!("{name}: {}", self.befall(self.slurm.find(name)?, mishap)?),
             Incident::Spell(spell, length) => {
-                self.sacrificed *= u32::from(!matches!(spell, Spell::Outage | Spell::PrologStall));
                 self.spells.push((spell, self.time + length));
                 format!("for {}, {}", human(length), describe(spell))
             }
@@ -118,11 +123,18 @@ impl World {
             Incident::StateLost => {
                 self.slurm.lose_state(self.time);
                 self.jobs.all.clear();
+                let strangers =
+                    self.machines.iter_mut().filter(|machine| machine.instance.token.is_none() && !machine.in_service);
+                strangers
+                    .for_each(|machine| machine.forfeit = Some("only Slurm knew that another launcher had started it"));
                 "slurmctld restarts without its saved state".into()
             }
             Incident::SlurmdsRestarted => {
-                let forgotten =
-                    |machine: &&mut Machine| machine.node.is_some_and(|node| !self.slurm.records[node].node.answers());
+                let forgotten = |machine: &&mut Machine| {
+                    machine
+                        .node
+                        .is_some_and(|node| self.slurm.records[node].node.has(Flags::POWERED_DOWN | Flags::POWERING_UP))
+                };
                 self.machines.iter_mut().filter(forgotten).for_each(|machine| machine.slurmd = None);
                 format!("{ADMIN} restarts slurmd on every node that Slurm has forgotten")
             }
@@ -201,10 +213,12 @@ impl World {
         let record = &self.slurm.records[node].node;
         let (nodes, who, up) =
             (vec![record.name.clone()], ADMIN.to_owned(), record.in_service() && !self.under(Spell::SlurmAway));
-        let drained_by_admin = record.is_drained() && record.reason_text().starts_with(ADMIN_REASON);
+        let reason = record.reason_text();
+        let waits_for_admin =
+            reason.starts_with(ADMIN_REASON) || reason.ends_with("reboot timed out") && !reason.starts_with(OUR_REASON);
         let (did, change) = match mishap {
             Mishap::AdminDrains if up => ("drains it to look at it", Some(Change::Drain(ADMIN_REASON.into()))),
-            Mishap::AdminResumes if drained_by_admin => ("resumes it", Some(Change::Resume)),
+            Mishap::AdminResumes if waits_for_admin => ("resumes it", Some(Change::Resume)),
             Mishap::AdminDowns if up => ("sets it DOWN", Some(Change::Down("bad disk".into()))),
             Mishap::AdminPowersDown if up => ("powers it down", Some(Change::PowerDown("not needed".into()))),
             Mishap::Flagged(reason) if up => {
@@ -243,7 +257,7 @@ impl World {
         if let Some(change) = change {
             self.update(node, &change, ADMIN).ok()?;
         }
-        if matches!(mishap, Mishap::AdminDowns | Mishap::AdminRepairs { .. }) {
+        if matches!(mishap, Mishap::AdminDowns | Mishap::AdminPowersDown | Mishap::AdminRepairs { .. }) {
             self.machine_of(node)?.forfeit = Some("an admin asked");
         }
         Some(format!("{ADMIN} {did}"))

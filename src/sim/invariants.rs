@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     incident::{ADMIN_REASON, Spell},
     machine::{Flaw, Machine},
-    world::{ALONE, World},
+    world::{ALONE, TWIN, World},
 };
 use crate::model::{
     action::Change,
@@ -15,7 +15,7 @@ use crate::model::{
 
 impl World {
     fn violate(&mut self, what: String) {
-        self.violations.push(what);
+        self.violations.push(format!("at {}, {what}", self.time.format("%H:%M:%S")));
     }
 
     fn node_of(&self, machine: &Machine) -> Option<&Node> {
@@ -28,12 +28,8 @@ impl World {
         let age = self.time - machine.instance.launched;
         let unused = !machine.served || !machine.in_service;
         match machine.flaw {
-            Some(Flaw::Gpu { lasts: false, .. })
-                if machine.reboots == 0 && self.is_reachable(machine) && node.is_some_and(Node::answers) =>
-            {
-                None
-            }
             Some(_) => Some("it is broken"),
+            None if machine.unreachable_until > Some(self.time) && node.is_some_and(Node::is_down) => Some(ALONE),
             None if self.is_stopped => Some("the fleet is stopped"),
             None if unused && age >= self.config.timeouts.replacement => Some("it has not come into service in time"),
             None if unused && machine.in_job_launch && self.under(Spell::LittleCapacity) => {
@@ -53,14 +49,16 @@ impl World {
         if !machine.is_running() {
             return;
         }
-        if machine.held_until > Some(self.time) && !self.stop_is_forced {
+        if machine.held_until > Some(self.time) && !self.stop_is_forced && machine.forfeit != Some(TWIN) {
             return self.violate(format!("{id} was terminated while it was held"));
         }
         let name = node.map_or("no node".into(), |node| format!("{} ({})", node.name, node.state));
         if self.excuse(machine).is_none() {
-            // The one canary of a shared fault.
-            self.sacrificed += 1;
-            if !machine.shares_a_fault || self.sacrificed > 1 {
+            // A shared fault may cost each pool one canary.
+            let elastic = machine.node.is_some_and(|node| self.slurm.records[node].elastic);
+            let is_canary = machine.shares_a_fault && !self.sacrificed.contains(&elastic);
+            self.sacrificed.push(elastic);
+            if !is_canary {
                 self.violate(format!("{id} of {name} was terminated, though it was healthy"));
             }
         }
@@ -100,18 +98,29 @@ impl World {
         } else if admins && *change != Change::Unbind && !self.stop_is_forced && self.machines[index].forfeit.is_none()
         {
             self.violate(format!("an admin's drain of {} was overridden by {change:?}", record.name));
+        } else if matches!(change, Change::Down(text) if text.starts_with("(Code:"))
+            && record.has(Flags::POWERING_UP)
+            && self.other_launcher
+        {
+            self.machines[index].forfeit = Some("another launcher started it just as its pool was rested");
         } else if matches!(change, Change::Down(_) | Change::PowerDown(_)) {
             self.check_job(index, "downing the node of");
         }
     }
 
-    pub fn check_launch(&mut self, node: Option<usize>) {
+    /// Returns why the new instance may be terminated although it is healthy.
+    pub fn check_launch(&mut self, node: Option<usize>, repeat: bool) -> Option<&'static str> {
         // One that EC2 has long hidden, and whose slurmd is silent, cannot be told from a dead one.
         let rival =
             self.machines.iter().find(|machine| machine.node == node && machine.is_alive() && !machine.untraceable);
         if let Some(rival) = rival {
             self.violate(format!("a node got a second instance beside {}", rival.instance.id));
         }
+        let record = &self.slurm.records[node?];
+        if repeat && record.elastic && (record.node.is_down() || !record.node.has(Flags::POWERING_UP)) {
+            return Some("it came after Slurm had given up on its node");
+        }
+        self.machine_of(node?).map(|_| TWIN)
     }
 
     /// Keeps up what the checks need to know of each instance's past.

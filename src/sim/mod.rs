@@ -44,7 +44,7 @@ pub struct Outcome {
     pub timeline: Vec<(TimeDelta, Entry)>,
     pub violations: Vec<String>,
     pub jobs_finished: u64,
-    pub healthy_lost: u32,
+    pub healthy_lost: usize,
 }
 
 pub struct Simulation {
@@ -200,8 +200,8 @@ impl Simulation {
 
     fn recover(&mut self) -> store::Result<()> {
         let deadline = self.time() + RECOVERY;
-        self.world.borrow_mut().calm_down();
         loop {
+            self.world.borrow_mut().calm_down();
             let Some(problem) = self.world.borrow().unrecovered() else { return Ok(()) };
             if self.time() >= deadline {
                 self.world.borrow_mut().violations.push(format!("the cluster has not recovered: {problem}"));
@@ -220,7 +220,7 @@ impl Simulation {
             timeline: self.timeline.take(),
             violations,
             jobs_finished: world.jobs.finished,
-            healthy_lost: world.sacrificed,
+            healthy_lost: world.sacrificed.len(),
         })
     }
 }
@@ -269,5 +269,6 @@ impl World {
         for name in self.config.members().map(|(name, _)| name.to_string()).collect::<Vec<_>>() {
             self.suffer(&Incident::Node(name, incident::Mishap::AdminResumes));
         }
+        self.suffer(&Incident::SlurmdsRestarted);
     }
 }

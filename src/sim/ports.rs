@@ -252,8 +252,9 @@ impl World {
         let mut launched = Vec::new();
         for name in order.nodes.iter().take(available) {
             let node = self.slurm.find(name.as_str());
-            self.check_launch(node);
+            let forfeit = self.check_launch(node, order.attempts > 1);
             let machine = self.start_machine(node);
+            machine.forfeit = forfeit;
             (machine.instance.token, machine.in_job_launch) = (Some(order.token.as_str().into()), order.all_or_nothing);
             // CreateFleet's reply has ids only.
             let instance = Some(&machine.instance).filter(|_| order.spec.instance_types.is_empty());

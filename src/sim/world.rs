@@ -24,7 +24,7 @@ use crate::{
         instance::Reservation,
         launch::{Launched, Order},
         names::NodeName,
-        node::{Base, OUR_REASON},
+        node::Base,
         request::Request,
         time::{Now, Time},
     },
@@ -32,6 +32,8 @@ use crate::{
 
 /// The excuse of a node that Slurm gave up on while only it was cut off.
 pub const ALONE: &str = "it alone was unreachable";
+
+pub const TWIN: &str = "either of two instances of one node may go";
 
 pub struct World {
     /// True time.
@@ -55,8 +57,8 @@ pub struct World {
     pub requests: Vec<Request>,
     /// Dynamic nodes are launched by another program, and we hear of no suspend.
     pub other_launcher: bool,
-    /// Healthy instances lost in the present outage or stall.
-    pub sacrificed: u32,
+    /// For each healthy instance that was terminated, whether its node was elastic.
+    pub sacrificed: Vec<bool>,
     pub is_stopped: bool,
     pub stop_is_forced: bool,
     pub violations: Vec<String>,
@@ -87,7 +89,7 @@ impl World {
             duds: Vec::new(),
             requests: Vec::new(),
             other_launcher: setup.other_launcher,
-            sacrificed: 0,
+            sacrificed: Vec::new(),
             is_stopped: false,
             stop_is_forced: false,
             violations: Vec::new(),
@@ -219,7 +221,8 @@ impl World {
                 .reason
                 .as_ref()
                 .is_some_and(|reason| reason.user.as_deref() == Some(ADMIN) || reason.text.starts_with(ADMIN_REASON));
-        if foreign || machine.reported && out || record.is_off() && machine.slurmd.is_some() {
+        if foreign || machine.reported && out && record.reason.is_some() || record.is_off() && machine.slurmd.is_some()
+        {
             return;
         }
         let id = &machine.instance.id;
@@ -276,14 +279,14 @@ impl World {
         let mut resumed = Vec::new();
         for (node, call) in calls {
             let (name, time) = (self.slurm.records[node].node.name.clone(), self.time);
-            let by_us = self.slurm.records[node].node.reason_text().starts_with(OUR_REASON);
+
             let (outage, ready_at) = (self.under(Spell::Outage), self.time + self.seconds(90, 150));
             match (call, self.machine_of(node)) {
                 (Call::Resume, _) => resumed.push(node),
-                (Call::Suspend, machine) => {
+                (Call::Suspend { idle }, machine) => {
                     machine
                         .into_iter()
-                        .filter(|_| !by_us)
+                        .filter(|_| idle)
                         .for_each(|machine| machine.forfeit = Some("Slurm powered its node down"));
                     self.requests.extend((!self.other_launcher).then(|| Request::Suspend { nodes: vec![name] }));
                 }
@@ -319,10 +322,11 @@ impl World {
             self.update(node, &Change::Down(reason.into()), "root").expect("DOWN is never refused");
             return;
         }
-        self.machine_of(node)
-            .into_iter()
-            .for_each(|former| former.forfeit = Some("another launcher gave its node a new instance"));
-        let address = self.start_machine(Some(node)).instance.addresses[0];
+
+        let twin = self.machine_of(node).map(|former| *former.forfeit.insert(TWIN));
+        let machine = self.start_machine(Some(node));
+        machine.forfeit = twin;
+        let address = machine.instance.addresses[0];
         self.slurm.records[node].node.address = Some(address);
     }
 }

@@ -1,15 +1,15 @@
 //! Turns a finding into the steps that are due now, or says what stands in their way.
 
+mod admit;
+
 use std::sync::Arc;
 
-use chrono::TimeDelta;
-
 use super::{
-    breaker::{self, Way},
+    breaker,
     budget::Budgets,
     case::{Backing, Case, Desk},
     finding::{Finding, Jobs, Remedy, Restraint, Text},
-    gate, health,
+    gate,
     reason::{self, Claim},
 };
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
     model::{
         action::{Action, Change, Step},
         event::Kind,
-        launch::ErrorClass,
+        launch::Ec2Error,
         memory::{Phase, Reboot, RebootStage, Refusal},
-        node::{Base, Flags, OUR_REASON},
+        node::{Flags, OUR_REASON},
         text::printable,
         time::Time,
         verdict::{NodeReport, Verdict},
@@ -164,25 +164,6 @@ impl Work<'_, '_> {
         }
     }
 
-    /// Waits until this very pass has asked EC2 about whatever the node has or points at.
-    fn confirm(&mut self) -> Result<(), Delay> {
-        let (snapshot, case) = (self.desk.snapshot, &self.case);
-        let by_id = matches!(case.backing, Backing::Terminated(_)) || case.id().is_none_or(|id| self.desk.confirm(id));
-        let by_address = case
-            .memory
-            .unlisted_since
-            .and(case.node.address)
-            .is_none_or(|address| snapshot.asked.addresses.contains(&address));
-        let by_status = snapshot.troubles_are_fresh || !self.finding.evidence.as_ref().is_some_and(|it| it.from_status);
-        if snapshot.one_off || by_id && by_address && by_status {
-            return Ok(());
-        }
-        self.desk.plan.probe.urgent = true;
-        self.desk.plan.probe.troubles |= self.finding.evidence.as_ref().is_some_and(|it| it.from_status);
-        self.desk.plan.probe.ids.extend(self.case.id().cloned());
-        Err(Delay::brief("EC2 is asked once more"))
-    }
-
     fn resume(&mut self) -> Result<(), Delay> {
         self.confirm()?;
         let node = self.case.node;
@@ -211,6 +192,15 @@ impl Work<'_, '_> {
 
     fn rest(&mut self) {
         if !self.case.node.is_down() {
+            let (error, now) = (Ec2Error::new("NodeUnavailable", self.finding.why.as_ref()), self.case.now.steady);
+            // So that the other nodes of its job are refused too.
+            if self.case.memory.wanted.is_some() {
+                self.case.memory.refusal.get_or_insert(Box::new(Refusal {
+                    error,
+                    since: now,
+                    until: now + self.desk.config.poll * 12,
+                }));
+            }
             self.turn_away();
         }
         self.bind();
@@ -260,35 +250,24 @@ impl Work<'_, '_> {
         })
     }
 
-    fn may_terminate(&self) -> Result<(), Delay> {
-        match self.case.instance().and_then(|instance| self.desk.off_limits(instance)) {
-            Some(why) => Err(Delay::by_rule("cluster.tags", format!("its instance is never terminated: {why}"), true)),
-            None => Ok(()),
-        }
-    }
-
     /// Terminates its instance, if it has one, and then forgets the launch.
     fn let_go(&mut self) {
         if let Some(instance) = self.case.instance() {
             self.step(Step::Terminate(instance.id.clone()));
             self.case.mark(|marks| marks.doomed = true);
         }
-        if self.case.launch().is_some() || self.case.node.address.is_some() {
+        let node = self.case.node;
+        let on_its_way_up = self.finding.remedy == Remedy::Release && node.has(Flags::POWERING_UP);
+        if node.address.is_some() && !on_its_way_up {
             self.update(Change::Unbind);
+        } else if self.case.launch().is_some() {
+            self.step(Step::Forget);
         }
     }
 
     fn release(&mut self) -> Result<(), Delay> {
         self.may_terminate()?;
         self.confirm()?;
-        // EC2 may yet list it, and it would then be billed as an orphan for longer.
-        let since = self.case.memory.unlisted_since.filter(|_| self.case.is_in(Phase::Booting));
-        if since.is_some()
-            && !self.case.outlasted(since, self.case.pool.timeouts.missing_instance)
-            && !self.case.node.has(Flags::POWERED_DOWN)
-        {
-            return Err(Delay::brief("EC2 does not list its instance yet"));
-        }
         self.let_go();
         Ok(())
     }
@@ -299,28 +278,9 @@ impl Work<'_, '_> {
         if self.case.pool.repair == RepairMode::Auto && id.is_some_and(|id| self.desk.take_slow_turn(&id)) {
             self.let_go();
         } else {
-            self.bind();
+            self.rest();
         }
         Ok(())
-    }
-
-    /// Closes the node to new jobs, and waits for those it has.
-    fn empty(&mut self, jobs: Jobs) -> Result<(), Delay> {
-        let node = self.case.node;
-        if jobs == Jobs::End || node.is_down() || node.has(Flags::POWERING_UP | Flags::POWERED_DOWN) {
-            return Ok(());
-        }
-        // Also when it looks idle: a job may have started since.
-        if !node.is_drained() {
-            self.update(Change::Drain(self.reason()));
-            return Err(Delay::brief("it is drained first"));
-        }
-        let completing = node.state.base == Base::Idle && node.has(Flags::COMPLETING);
-        let hung = self.case.outlasted(
-            self.case.progress().and_then(|progress| progress.completing_since),
-            self.case.pool.timeouts.reboot,
-        );
-        if node.runs_jobs() || completing && !hung { Err(Delay::brief("its jobs end first")) } else { Ok(()) }
     }
 
     fn down(&mut self) {
@@ -344,89 +304,6 @@ impl Work<'_, '_> {
         self.confirm()?;
         self.power_down();
         Ok(())
-    }
-
-    /// Whether the breaker lets it through, and if so whether as the canary.
-    fn pass_breaker(&mut self, restraint: Restraint) -> Result<bool, Delay> {
-        let (config, silent) = (self.desk.config, restraint == Restraint::Silent);
-        let (why, opened) = match breaker::way(self.case, self.desk) {
-            Way::Barred(breaker) => (format!("the breaker is open: {}", breaker.why), breaker.since),
-            way => {
-                let canary = matches!(way, Way::Canary);
-                let doubted = silent && (canary || self.case.marked(|marks| marks.doubted));
-                let recalled = doubted && self.recall(None, health::recall_grace(config) * 3);
-                return if recalled { Err(Delay::brief("Slurm tries once more to reach it")) } else { Ok(canary) };
-            }
-        };
-        if silent {
-            self.case.mark(|marks| marks.doubted = true);
-            self.recall(Some(opened), config.safety.canary_after / 4);
-        }
-        let canary_at = Some(opened + config.safety.canary_after).filter(|time| *time > self.case.now.steady);
-        Err(Delay { until: canary_at, ..Delay::by_rule("safety.breaker", why, true) })
-    }
-
-    /// Slurm hardly pings a DOWN node, so after an outage a good one can look silent for half an hour. A resumed node
-    /// is pinged at once, and takes no job until it answers. Returns whether that was due.
-    fn recall(&mut self, start: Option<Time>, interval: TimeDelta) -> bool {
-        let last = self.case.launch().and_then(|launch| launch.marks.recalled).max(start);
-        let due = self.case.node.is_down() && (last.is_none() || self.case.outlasted(last, interval));
-        if due {
-            self.step(Step::Recall);
-        }
-        due
-    }
-
-    /// Asks the breaker, the node's jobs, the budget and EC2, in that order, and takes a place in the budget.
-    fn admit(&mut self, jobs: Jobs, restraint: Restraint) -> Result<(), Delay> {
-        if restraint == Restraint::Free {
-            self.empty(jobs)?;
-            return self.confirm();
-        }
-        if let Some(until) = self.desk.cluster.cautious_until {
-            return Err(Delay { until: Some(until), ..Delay::brief("the store was lost, and its holds with it") });
-        }
-        let canary = self.pass_breaker(restraint)?;
-        self.empty(jobs)?;
-        if let Some(places) = self.budgets.exhausted(self.case).filter(|_| !canary) {
-            return Err(Delay::by_rule(
-                "budget",
-                format!("its pool's budget of {places} at a time is taken"),
-                places == 0,
-            ));
-        }
-        self.may_replace()?;
-        self.confirm()?;
-        self.budgets.take(self.case);
-        breaker::note_repair(self.case, self.desk);
-        Ok(())
-    }
-
-    /// What keeps a running instance from being replaced, as opposed to rebooted.
-    fn may_replace(&self) -> Result<(), Delay> {
-        if !matches!(self.finding.remedy, Remedy::Replace(..))
-            || !self.case.is_running()
-            || self.case.memory.asked.is_some()
-        {
-            return Ok(());
-        }
-        if self.case.pool.repair == RepairMode::Ask && !self.case.marked(|marks| marks.stranded) {
-            return Err(Delay::by_rule("repair", "it needs approval by `nodewarden repair`", true));
-        }
-        // An instance that has served is worth more than a launch that is bound to fail.
-        let pool = self.desk.pool(self.case.pool);
-        let barred = pool.backoff.as_ref().filter(|backoff| {
-            backoff.until > self.case.now.steady
-                && matches!(backoff.error.class(), ErrorClass::Permission | ErrorClass::Configuration)
-        });
-        match (&pool.protected, barred) {
-            _ if !self.finding.suspect => Ok(()),
-            (Some(_), _) => Err(Delay::by_rule("safety.protect_after", "its pool is protected", true)),
-            (None, Some(backoff)) => {
-                Err(Delay::by_rule("launch_template", format!("its pool cannot launch: {}", backoff.error), true))
-            }
-            (None, None) => Ok(()),
-        }
     }
 
     fn reboot(&mut self, jobs: Jobs) -> Result<(), Delay> {
