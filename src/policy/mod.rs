@@ -23,6 +23,8 @@ mod reason;
 pub mod record;
 mod repair;
 pub mod requests;
+#[cfg(test)]
+mod tests;
 mod track;
 mod vacant;
 

@@ -19,4 +19,5 @@ mod repair;
 mod restraint;
 mod setup;
 mod smoke;
+mod states;
 mod steer;

@@ -1,0 +1,190 @@
+//! Missing or stale data is not a failure.
+
+use super::{Verdict::*, *};
+use crate::model::instance::StateReason;
+
+#[test]
+fn a_record_with_no_address_is_matched_by_id() {
+    let mut bench = Bench::new();
+    bench.start(20, 10).addresses.clear();
+    bench.set("dy1", "MIXED+NOT_RESPONDING+POWERING_UP", "").instance_id = "i-20".parse().ok();
+    bench.look().after(600).expect("dy1", Waiting, "");
+    assert_eq!(bench.report("dy1").instance_id, "i-20".parse().ok());
+}
+
+#[test]
+fn any_of_an_instances_addresses_matches() {
+    let mut bench = Bench::unseen(1);
+    bench.instance(1).addresses = [101, 102, 1, 103].map(|n| [10, 0, 0, n].into()).into();
+    bench.look().after(600).expect("st1", Healthy, "");
+}
+
+#[test]
+fn a_new_instance_at_a_dead_ones_address_is_another_launch() {
+    let mut bench = Bench::new();
+    bench.kill(1);
+    bench.start(20, 5).addresses = vec![[10, 0, 0, 1].into()];
+    bench.look().expect("st1", Unhealthy, "down st1, unbind st1, launch st1");
+}
+
+#[test]
+fn a_node_that_timed_out_does_not_take_down_the_heir_of_its_address() {
+    let mut bench = Bench::new();
+    bench.boot("dy1", 20);
+    bench.boot("dy2", 20);
+    bench.look();
+    bench.set("dy1", "DOWN+POWERED_DOWN", "ResumeTimeout reached");
+    bench.after(60).expect("dy2", Waiting, "unbind dy1, resume dy1");
+    assert_eq!(bench.report("dy2").instance_id, "i-20".parse().ok());
+}
+
+#[test]
+fn an_instance_is_an_orphan_only_after_the_timeout() {
+    let mut bench = Bench::new();
+    bench.start(20, 10);
+    bench.look().after(299).expect("dy1", Healthy, "").after(1).expect("dy1", Healthy, "terminate i-20");
+}
+
+#[test]
+fn a_node_that_slurms_reply_lacks_keeps_its_instance() {
+    for mut bench in [Bench::new(), Bench::unseen(1)] {
+        bench.snapshot.slurm.nodes.remove(0);
+        assert_eq!(bench.look().after(3600).steps(), "");
+    }
+}
+
+#[test]
+fn a_node_whose_record_is_ambiguous_keeps_its_instance_for_good() {
+    let mut bench = Bench::unseen(1);
+    let garbled = bench.snapshot.slurm.nodes.remove(0);
+    bench.snapshot.slurm.unreadable.push(garbled.name);
+    bench.look().after(86_400).expect("st1", Waiting, "");
+}
+
+#[test]
+fn a_node_with_a_host_name_for_an_address_keeps_its_instance() {
+    let mut bench = Bench::unseen(1);
+    bench.node("st1").address = None;
+    bench.look().after(86_400).expect("st1", Waiting, "");
+}
+
+#[test]
+fn an_unlisted_instance_is_given_up_only_when_that_lasts_and_its_slurmd_is_silent() {
+    let mut bench = Bench::new();
+    bench.hide(1);
+    bench.look().after(3600).expect("st1", Waiting, "");
+    assert!(bench.plan.probe.ids.contains("i-1"));
+
+    let mut bench = Bench::new();
+    bench.hide(1);
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.look().after(179).expect("st1", Waiting, "").after(1).expect(
+        "st1",
+        Unhealthy,
+        "down st1, unbind st1, launch st1",
+    );
+}
+
+#[test]
+fn a_launch_that_ec2_never_lists_is_a_missing_instance() {
+    let mut bench = Bench::new();
+    bench.set("dy1", "MIXED+NOT_RESPONDING+POWERING_UP", "").instance_id = "i-20".parse().ok();
+    bench.node("dy1").address = Some([10, 0, 0, 20].into());
+    bench.look().expect("dy1", Waiting, "").after(180).expect("dy1", Unhealthy, "down dy1, power_down dy1, unbind dy1");
+    assert_eq!(bench.failures(), [BootFailure::MissingInstance]);
+}
+
+#[test]
+fn a_power_down_waits_for_ec2_to_list_the_instance() {
+    let mut bench = Bench::new();
+    let hidden = bench.hide(1);
+    bench.set("st1", "IDLE+POWERING_DOWN", "");
+    bench.look().expect("st1", Waiting, "");
+    bench.snapshot.cloud.instances.insert(hidden.id.clone(), hidden);
+    bench.after(10).expect("st1", Waiting, "terminate i-1, unbind st1");
+}
+
+#[test]
+fn nothing_is_terminated_on_what_an_earlier_pass_read() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN", "broken");
+    let first = plan(&bench.snapshot, &mut bench.memory, &bench.config);
+    assert!(first.actions.is_empty() && first.probe.urgent && first.probe.ids.contains("i-1"));
+}
+
+#[test]
+fn an_impaired_check_is_ignored_around_a_boot() {
+    let mut bench = Bench::new();
+    bench.impair(1, 600);
+    bench.set("st1", "DOWN+REBOOT_ISSUED", "reboot requested : reboot issued");
+    bench.look().expect("st1", Waiting, "");
+    bench.set("st1", "IDLE", "").slurmd_start = Some(bench.now());
+    bench.after(179).expect("st1", Healthy, "").after(1).expect("st1", Unhealthy, "drain st1");
+}
+
+#[test]
+fn a_node_that_we_drained_for_a_check_that_has_passed_is_resumed() {
+    let mut bench = Bench::new();
+    bench.impair(1, 600);
+    bench.set("st1", "MIXED+DRAIN", "nodewarden: EC2's system status check has failed");
+    bench.look().expect("st1", Unhealthy, "").snapshot.cloud.troubles.clear();
+    bench.look().expect("st1", Waiting, "resume st1");
+}
+
+#[test]
+fn a_step_of_the_clock_ends_no_wait() {
+    let mut bench = Bench::new();
+    bench.replace_st1();
+    bench.start(20, 10);
+    bench.hide(2);
+    bench.set("st2", "IDLE+NOT_RESPONDING", "");
+    bench.impair(3, 10);
+    bench.look().snapshot.now.wall += TimeDelta::hours(11);
+    bench.impair(4, 10);
+    assert_eq!(bench.after(5).steps(), "");
+}
+
+#[test]
+fn a_launch_that_dies_shows_ec2s_reason_and_spot_or_capacity_is_not_its_fault() {
+    for (code, failures, kind) in [
+        ("Client.InternalError", 1, Kind::BootstrapFailure),
+        ("Server.SpotInstanceTermination", 0, Kind::SpotReclaimed),
+        ("Server.InsufficientInstanceCapacity", 0, Kind::LaunchFailed),
+    ] {
+        let mut bench = Bench::new();
+        bench.boot("dy1", 20);
+        bench.look().kill(20);
+        bench.instance(20).state_reason =
+            Some(Box::new(StateReason { code: code.into(), message: format!("{code}: oops") }));
+        assert!(bench.look().look().report("dy1").why.contains(code));
+        assert_eq!((bench.failures().len(), bench.count(kind)), (failures, 1), "{code}");
+    }
+}
+
+#[test]
+fn what_is_not_ours_is_left_alone() {
+    let mut bench = Bench::unseen(1);
+    bench.snapshot.slurm.nodes.push(Node::new("login".parse().unwrap(), State::default()));
+    bench.serve("login", 20);
+    bench.set("login", "DOWN", "broken");
+    bench.start(21, 86_400).ours = false;
+    bench.start(22, 86_400);
+    bench.snapshot.own_addresses.push([10, 0, 0, 22].into());
+    bench.look().after(86_400).expect("login", Unmanaged, "");
+
+    bench.set("st1", "DOWN", "broken");
+    bench.look().expect("st1", Unhealthy, REPLACE_ST1).instance(1).ours = false;
+    bench.look().expect("st1", Unmanaged, "");
+}
+
+#[test]
+fn a_stale_gpu_report_condemns_no_successor() {
+    for (reason, age) in
+        [("GPU health check failed: nvidia0 Xid 79; instance=i-99", 0), ("GPU health check failed: Xid 79", 90_000)]
+    {
+        let mut bench = Bench::new();
+        let made = bench.now() - TimeDelta::seconds(age);
+        bench.set("st1", "IDLE+DRAIN", reason).reason.as_mut().unwrap().time = Some(made);
+        bench.look().expect("st1", Waiting, "resume st1");
+    }
+}

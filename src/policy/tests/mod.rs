@@ -1,0 +1,218 @@
+//! The rules on hand-made snapshots. What takes a whole cluster and hours is tested in `sim`.
+
+mod evidence;
+mod guard;
+mod restraint;
+mod states;
+
+use chrono::TimeDelta;
+
+use super::{Plan, guard::enforce, plan, record};
+use crate::{
+    config::{Config, Pool, PoolKind},
+    model::{
+        action::{Outcome, Step},
+        event::{Event, Kind},
+        hostlist,
+        instance::{Impairment, Instance, InstanceState, Trouble},
+        launch::{Ec2Error, LaunchSpec, Launched},
+        memory::Memory,
+        node::{Listing, Node, Reason, State},
+        snapshot::{Cloud, Snapshot},
+        time::{Now, Time},
+        verdict::{BootFailure, NodeReport, Verdict},
+    },
+};
+
+const START: Time = Time::from_timestamp(1_800_000_000, 0).unwrap();
+
+/// Ten static nodes `st1`…, in service for a day on `i-1`…, and dynamic nodes `dy1`… at rest.
+struct Bench {
+    config: Config,
+    snapshot: Snapshot,
+    memory: Memory,
+    plan: Plan,
+    events: Vec<Event>,
+}
+
+impl Bench {
+    /// The daemon has not looked yet.
+    fn unseen(dynamic_nodes: usize) -> Self {
+        let pool = |name: &str, nodes: String, kind| Pool {
+            launch: Some(LaunchSpec::default()),
+            ..Pool::new(name.parse().unwrap(), hostlist::expand(&nodes).unwrap(), kind)
+        };
+        let pools = vec![
+            pool("static", "st[1-10]".into(), PoolKind::Static),
+            pool("dynamic", format!("dy[1-{dynamic_nodes}]"), PoolKind::Dynamic),
+        ];
+        let config = Config { pools, ..Config::default() };
+        let nodes =
+            config.members().map(|(name, _)| Node::new(name.clone(), State::parse("IDLE+POWERED_DOWN"))).collect();
+        let snapshot = Snapshot::new(Now::at(START), Listing { nodes, unreadable: Vec::new() }, Cloud::default());
+        let mut bench = Self { config, snapshot, memory: Memory::default(), plan: Plan::default(), events: Vec::new() };
+        for n in 1..=10 {
+            bench.serve(&format!("st{n}"), n);
+        }
+        bench
+    }
+
+    fn new() -> Self {
+        let mut bench = Self::unseen(4);
+        bench.look();
+        bench
+    }
+
+    fn now(&self) -> Time {
+        self.snapshot.now.steady
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        self.snapshot.slurm.nodes.iter_mut().find(|node| node.name.as_str() == name).unwrap()
+    }
+
+    fn set(&mut self, name: &str, state: &str, reason: &str) -> &mut Node {
+        let time = Some(self.snapshot.now.wall);
+        let node = self.node(name);
+        node.state = State::parse(state);
+        node.reason = (!reason.is_empty()).then(|| Reason { text: reason.into(), user: Some("root".into()), time });
+        node
+    }
+
+    /// Instance `i-<n>` at `10.0.0.<n>`.
+    fn start(&mut self, n: u8, age: i64) -> &mut Instance {
+        let instance = Instance {
+            id: format!("i-{n}").parse().unwrap(),
+            state: InstanceState::Running,
+            ours: true,
+            addresses: vec![[10, 0, 0, n].into()],
+            launched: self.now() - TimeDelta::seconds(age),
+            image: None,
+            token: None,
+            state_reason: None,
+        };
+        self.snapshot.cloud.instances.entry(instance.id.clone()).insert_entry(instance).into_mut()
+    }
+
+    fn instance(&mut self, n: u8) -> &mut Instance {
+        self.snapshot.cloud.instances.get_mut(format!("i-{n}").as_str()).unwrap()
+    }
+
+    fn hide(&mut self, n: u8) -> Instance {
+        self.snapshot.cloud.instances.remove(format!("i-{n}").as_str()).unwrap()
+    }
+
+    fn kill(&mut self, n: u8) {
+        let instance = self.instance(n);
+        (instance.state, instance.addresses) = (InstanceState::Terminated, Vec::new());
+    }
+
+    fn impair(&mut self, n: u8, seconds: i64) {
+        let impaired = Some(Impairment { check: "system", since: Some(self.now() - TimeDelta::seconds(seconds)) });
+        self.snapshot.cloud.troubles.insert(format!("i-{n}").parse().unwrap(), Trouble { impaired, event: None });
+    }
+
+    fn serve(&mut self, name: &str, n: u8) {
+        let started = self.start(n, 86_400).launched + TimeDelta::minutes(3);
+        let node = self.set(name, "IDLE", "");
+        (node.address, node.boot_time, node.slurmd_start) = (Some([10, 0, 0, n].into()), Some(started), Some(started));
+    }
+
+    /// Another launcher has just given a node an instance.
+    fn boot(&mut self, name: &str, n: u8) {
+        self.start(n, 10);
+        self.set(name, "MIXED+NOT_RESPONDING+POWERING_UP", "").address = Some([10, 0, 0, n].into());
+    }
+
+    /// Passes until no question is open, with EC2 answering each from the snapshot. Nothing is carried out.
+    fn look(&mut self) -> &mut Self {
+        self.snapshot.asked = Default::default();
+        loop {
+            self.snapshot.troubles_are_fresh = self.snapshot.asked.troubles;
+            self.plan = plan(&self.snapshot, &mut self.memory, &self.config);
+            assert_eq!(enforce(&mut self.plan, &self.snapshot, &self.memory, &self.config), []);
+            self.events.append(&mut self.plan.events);
+            if !self.plan.probe.urgent || self.snapshot.asked.covers(&self.plan.probe) {
+                return self;
+            }
+            let (asked, probe) = (&mut self.snapshot.asked, self.plan.probe.clone());
+            asked.ids.extend(probe.ids);
+            asked.addresses.extend(probe.addresses);
+            asked.jobs.extend(probe.jobs);
+            asked.troubles |= probe.troubles;
+        }
+    }
+
+    fn after(&mut self, seconds: i64) -> &mut Self {
+        let Now { steady, wall } = self.snapshot.now;
+        self.snapshot.now =
+            Now { steady: steady + TimeDelta::seconds(seconds), wall: wall + TimeDelta::seconds(seconds) };
+        self.look()
+    }
+
+    /// Records the plan's steps as done, and answers its launch.
+    fn carry_out(&mut self, reply: Result<u8, &str>) {
+        let now = self.snapshot.now;
+        for action in &self.plan.actions {
+            record::step(&mut self.memory, action, None, &Outcome::Done, now);
+        }
+        let nodes: Vec<_> = self
+            .plan
+            .actions
+            .iter()
+            .filter(|action| action.step == Step::Launch)
+            .filter_map(|action| action.node.clone())
+            .collect();
+        let order = super::orders::Queue::new(&nodes, &self.snapshot, &self.memory, &self.config)
+            .next(&mut self.memory, now, &mut self.events)
+            .unwrap();
+        let reply = reply.map(|n| {
+            vec![Launched { id: self.start(n, 0).id.clone(), address: Some([10, 0, 0, n].into()), image: None }]
+        });
+        self.events.extend(record::launch(
+            &mut self.memory,
+            &order,
+            reply.map_err(|code| Ec2Error::new(code, "no")),
+            &self.config,
+            now,
+        ));
+    }
+
+    /// `st1`'s instance dies, and `i-50` is launched and bound in its place.
+    fn replace_st1(&mut self) {
+        self.kill(1);
+        self.look().carry_out(Ok(50));
+        self.set("st1", "DOWN", "nodewarden: its instance is terminated").address = Some([10, 0, 0, 50].into());
+        self.look();
+    }
+
+    fn report(&self, name: &str) -> &NodeReport {
+        self.plan.nodes.iter().find(|report| report.node.as_str() == name).unwrap()
+    }
+
+    /// Such as `down st1, terminate i-1`.
+    fn steps(&self) -> String {
+        let step = |action: &crate::model::action::Action| match (&action.step, &action.node) {
+            (Step::Terminate(id), _) => format!("terminate {id}"),
+            (step, node) => format!("{} {}", step.name(), node.as_ref().unwrap()),
+        };
+        self.plan.actions.iter().map(step).collect::<Vec<_>>().join(", ")
+    }
+
+    #[track_caller]
+    fn expect(&mut self, name: &str, verdict: Verdict, steps: &str) -> &mut Self {
+        assert_eq!((self.report(name).verdict, self.steps().as_str()), (verdict, steps), "{:?}", self.report(name));
+        self
+    }
+
+    fn count(&self, kind: Kind) -> usize {
+        self.events.iter().filter(|event| event.event == kind).count()
+    }
+
+    fn failures(&self) -> Vec<BootFailure> {
+        let failures = self.events.iter().filter(|event| event.event == Kind::BootstrapFailure);
+        failures.map(|event| serde_json::from_value(event.details["kind"].clone()).unwrap()).collect()
+    }
+}
+
+const REPLACE_ST1: &str = "down st1, terminate i-1, unbind st1, launch st1";

@@ -1,0 +1,174 @@
+//! People, the budget, the breaker and protected mode.
+
+use super::{Verdict::*, *};
+use crate::{config::RepairMode, model::request::Request, policy::requests};
+
+fn ask(bench: &mut Bench, request: &Request) {
+    requests::apply(request, &mut bench.memory, &bench.config, bench.snapshot.now);
+}
+
+#[test]
+fn an_unknown_drain_is_a_hold_even_when_the_node_goes_down() {
+    let mut bench = Bench::new();
+    bench.set("st1", "IDLE+DRAIN", "mine");
+    bench.look().expect("st1", Held, "").set("st1", "DOWN+DRAIN+NOT_RESPONDING", "mine : Not responding");
+    bench.instance(1).state = InstanceState::Stopped;
+    assert_eq!(bench.after(4 * 3600 - 1).count(Kind::HoldForgotten), 0);
+    assert_eq!(bench.after(1).after(1).expect("st1", Held, "").count(Kind::HoldForgotten), 1);
+}
+
+#[test]
+fn a_held_node_is_not_repaired_until_the_hold_ends() {
+    let mut bench = Bench::new();
+    let until = START + TimeDelta::hours(1);
+    ask(
+        &mut bench,
+        &Request::Hold { nodes: vec!["st1".parse().unwrap()], until, who: "ada".into(), reason: "mine".into() },
+    );
+    bench.set("st1", "DOWN", "broken");
+    assert_eq!(bench.after(3599).expect("st1", Held, "").count(Kind::HoldExpiring), 1);
+    bench.after(1).expect("st1", Unhealthy, REPLACE_ST1);
+}
+
+#[test]
+fn a_maintenance_reservation_is_respected() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+MAINTENANCE+NOT_RESPONDING", "Not responding");
+    bench.look().expect("st1", Held, "");
+}
+
+#[test]
+fn a_pool_that_asks_or_only_watches_terminates_nothing_by_itself() {
+    for (mode, approved) in [(RepairMode::Ask, REPLACE_ST1), (RepairMode::Off, "")] {
+        let mut bench = Bench::new();
+        bench.config.pools[0].repair = mode;
+        bench.set("st1", "DOWN", "broken");
+        bench.start(20, 0);
+        bench.look().after(3600).expect("st1", Unhealthy, "");
+        ask(
+            &mut bench,
+            &Request::Repair {
+                nodes: vec!["st1".parse().unwrap()],
+                who: "ada".into(),
+                reason: "ok".into(),
+                force: false,
+            },
+        );
+        bench.look().expect("st1", Unhealthy, approved);
+    }
+}
+
+#[test]
+fn the_budget_spares_dead_instances_the_wait_and_a_stuck_repair_gives_up_its_place() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN", "broken");
+    bench.set("st2", "DOWN", "broken");
+    bench.look().expect("st2", Unhealthy, REPLACE_ST1).carry_out(Err("InsufficientInstanceCapacity"));
+    bench.set("st1", "DOWN", "(Code:InsufficientInstanceCapacity)nodewarden: no").address = None;
+    bench.kill(3);
+    assert!(bench.look().steps().contains("down st3") && !bench.steps().contains("st2"));
+    assert!(!bench.after(2999).steps().contains("terminate"));
+    assert!(bench.after(1).look().steps().contains("terminate i-2"));
+}
+
+#[test]
+fn the_breaker_counts_powered_up_nodes_only() {
+    let mut bench = Bench::unseen(1000);
+    for n in 1..=40 {
+        bench.serve(&format!("dy{n}"), 20 + n);
+    }
+    bench.look();
+    for n in 1..=40 {
+        bench.set(&format!("dy{n}"), "DOWN+NOT_RESPONDING", "Not responding");
+    }
+    assert_eq!(bench.look().expect("dy1", Unhealthy, "").count(Kind::BreakerOpened), 1);
+}
+
+#[test]
+fn booting_nodes_do_not_open_the_breaker() {
+    let mut bench = Bench::unseen(30);
+    (1..=30).for_each(|n| bench.boot(&format!("dy{n}"), 20 + n));
+    assert_eq!(bench.look().after(600).count(Kind::BreakerOpened), 0);
+}
+
+#[test]
+fn a_prolog_that_fails_everywhere_is_one_fault_and_dead_instances_do_not_wait_for_it() {
+    let mut bench = Bench::new();
+    for n in 1..=9 {
+        bench.set(&format!("st{n}"), "IDLE+DRAIN", "Prolog error");
+    }
+    bench.kill(10);
+    assert_eq!(bench.look().steps(), "down st10, unbind st10, launch st10");
+    assert!(bench.after(600).steps().starts_with(REPLACE_ST1) && bench.steps().matches("terminate").count() == 1);
+}
+
+#[test]
+fn a_short_listing_does_not_make_a_mass_failure_look_lone() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.snapshot.slurm.nodes.truncate(1);
+    bench.look().expect("st1", Unhealthy, "");
+}
+
+#[test]
+fn replacements_of_the_last_hour_count_as_suspect() {
+    for (ago, steps) in [(59, ""), (60, REPLACE_ST1)] {
+        let mut bench = Bench::new();
+        for name in ["st2", "st3"] {
+            bench.memory.nodes.get_mut(name).unwrap().replaced = Some(START - TimeDelta::minutes(ago));
+        }
+        bench.set("st1", "DOWN", "broken");
+        bench.look().expect("st1", Unhealthy, steps);
+    }
+}
+
+#[test]
+fn old_silence_is_tested_before_it_costs_an_instance() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.after(600).expect("st1", Unhealthy, "recall st1");
+    record::step(&mut bench.memory, &bench.plan.actions[0], None, &Outcome::Done, bench.snapshot.now);
+    bench.set("st1", "IDLE+NOT_RESPONDING", "");
+    bench.after(29).expect("st1", Waiting, "").after(1).expect("st1", Unhealthy, REPLACE_ST1);
+}
+
+#[test]
+fn many_old_orphans_are_released_slowly() {
+    let mut bench = Bench::unseen(1);
+    (20..30).for_each(|n| _ = bench.start(n, 86_400));
+    assert_eq!(bench.look().after(4 * 3600 - 1).steps(), "");
+    assert_eq!(bench.after(1).steps(), "terminate i-20");
+    bench.kill(20);
+    assert_eq!(bench.after(599).steps(), "");
+    assert_eq!(bench.after(1).steps(), "terminate i-21");
+}
+
+#[test]
+fn a_pool_that_cannot_launch_keeps_what_it_has() {
+    let mut bench = Bench::new();
+    bench.kill(2);
+    bench.look().carry_out(Err("UnauthorizedOperation"));
+    bench.set("st1", "DOWN", "broken");
+    assert!(!bench.look().steps().contains("terminate"));
+}
+
+#[test]
+fn a_protected_pool_rests_its_spare_nodes_and_keeps_its_running_instances() {
+    let mut bench = Bench::unseen(13);
+    bench.serve("dy12", 40);
+    bench.serve("dy13", 41);
+    (1..=10).for_each(|n| bench.boot(&format!("dy{n}"), 20 + n));
+    bench.look().set("dy12", "DOWN", "broken");
+    (1..=10).for_each(|n| bench.kill(20 + n));
+    bench.look().look();
+    assert_eq!((bench.count(Kind::PoolProtected), bench.report("dy13").verdict), (1, Healthy));
+    assert!(bench.steps().contains("down dy11") && !bench.steps().contains("terminate"));
+}
+
+#[test]
+fn a_new_store_destroys_nothing_that_has_served_for_a_while() {
+    let mut bench = Bench::unseen(1);
+    bench.memory.cluster.cautious_until = Some(START + TimeDelta::minutes(10));
+    bench.set("st1", "DOWN", "broken");
+    bench.look().after(599).expect("st1", Unhealthy, "").after(1).expect("st1", Unhealthy, REPLACE_ST1);
+}

@@ -1,0 +1,298 @@
+//! Whole stories. Every one is also held to the invariants.
+
+mod states;
+
+use chrono::TimeDelta;
+use clap::ValueEnum;
+
+use super::{
+    Entry, Scenario, Simulation,
+    incident::{Incident, Mishap, Spell},
+    machine::Flaw,
+    play,
+    scenario::{DYNAMIC, STATIC, Setup, job, minutes, on_static},
+    world::World,
+};
+use crate::{
+    model::{
+        event::{Event, Kind},
+        instance::Reservation,
+        time::Time,
+    },
+    store::Store,
+};
+
+const START: Time = Time::from_timestamp(1_800_000_000, 0).unwrap();
+
+impl Simulation {
+    /// Ten static nodes in service, and twelve dynamic ones at rest.
+    fn ready(adjust: impl FnOnce(&mut Setup)) -> Self {
+        let mut setup = Setup::new(10, 12);
+        adjust(&mut setup);
+        let mut simulation = Self::new(World::new(&setup, 1, START), Store::in_memory().unwrap()).unwrap();
+        simulation.wait(10).timeline.take();
+        simulation
+    }
+
+    fn wait(&mut self, length: i64) -> &mut Self {
+        self.run_until(self.time() + minutes(length)).unwrap();
+        self
+    }
+
+    fn then(&mut self, incident: Incident) -> &mut Self {
+        self.inject(&incident);
+        self
+    }
+
+    fn spell(&mut self, spell: Spell, length: i64) -> &mut Self {
+        self.then(Incident::Spell(spell, minutes(length)))
+    }
+
+    fn events(&self, kind: Kind) -> Vec<Event> {
+        let timeline = self.timeline.borrow();
+        timeline
+            .iter()
+            .filter_map(|(_, entry)| if let Entry::Daemon(event) = entry { Some(event) } else { None })
+            .filter(|event| event.event == kind)
+            .cloned()
+            .collect()
+    }
+
+    fn count(&self, kind: Kind) -> usize {
+        self.events(kind).len()
+    }
+
+    #[track_caller]
+    fn ends_well(mut self, canaries: usize) {
+        self.recover().unwrap();
+        let outcome = self.finish().unwrap();
+        assert_eq!((outcome.violations, outcome.healthy_lost), (Vec::new(), canaries));
+    }
+}
+
+fn chaos(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
+        let outcome = play(&Scenario::Chaos.script(seed), seed, START, Store::in_memory().unwrap()).unwrap();
+        assert!(
+            outcome.violations.is_empty(),
+            "replay with `nodewarden simulate chaos --seed {seed}`: {:#?}",
+            outcome.violations
+        );
+    }
+}
+
+#[test]
+fn chaos_keeps_the_invariants_on_low_seeds() {
+    chaos(1..61);
+}
+
+#[test]
+fn chaos_keeps_the_invariants_on_high_seeds() {
+    chaos(1_000_000..1_000_060);
+}
+
+#[test]
+fn every_scenario_keeps_the_invariants_and_one_seed_gives_one_run() {
+    for scenario in Scenario::value_variants() {
+        let run = || {
+            let outcome = play(&scenario.script(7), 7, START, Store::in_memory().unwrap()).unwrap();
+            assert_eq!(outcome.violations, [""; 0], "{scenario:?}");
+            outcome
+                .timeline
+                .into_iter()
+                .filter_map(|(time, entry)| if let Entry::Daemon(event) = entry { Some((time, event)) } else { None })
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(run(), run());
+    }
+}
+
+#[test]
+fn the_invariants_notice_a_daemon_with_no_breaker() {
+    let mut simulation = Simulation::ready(|setup| setup.config.safety.breaker_percent = 100);
+    simulation.spell(Spell::Outage, 120).wait(130);
+    assert!(simulation.finish().unwrap().violations[0].contains("though it was healthy"));
+}
+
+#[test]
+fn a_short_outage_costs_nothing_and_a_long_one_a_canary() {
+    for (length, canaries) in [(9, 0), (300, 1)] {
+        let mut simulation = Simulation::ready(|setup| setup.slurm.return_to_service = false);
+        simulation.spell(Spell::Outage, length).wait(length + 5);
+        assert_eq!((simulation.count(Kind::BreakerOpened), simulation.count(Kind::BreakerClosed)), (1, 1));
+        simulation.ends_well(canaries);
+    }
+}
+
+#[test]
+fn a_canary_that_helps_lets_the_rest_be_repaired_one_at_a_time() {
+    let mut simulation = Simulation::ready(|_| ());
+    (1..=6).for_each(|n| _ = simulation.then(on_static(n, Mishap::Hangs)));
+    assert_eq!(simulation.wait(10).count(Kind::InstanceTerminated), 0);
+    simulation.wait(60);
+    let (gone, back) = (simulation.events(Kind::InstanceTerminated), simulation.events(Kind::NodeRepaired));
+    assert_eq!((gone.len(), back.len()), (6, 6));
+    assert!(gone[1..].iter().zip(&back).all(|(next, earlier)| next.time >= earlier.time));
+    simulation.ends_well(0);
+}
+
+#[test]
+fn a_stalled_file_system_costs_one_canary() {
+    let mut simulation = Simulation::ready(|_| ());
+    (0..10).for_each(|_| _ = simulation.then(job(STATIC, 1, 20)));
+    simulation.spell(Spell::PrologStall, 90).wait(85);
+    let mut replaced: Vec<_> =
+        simulation.events(Kind::InstanceTerminated).into_iter().map(|event| event.node).collect();
+    replaced.dedup();
+    assert_eq!(replaced.len(), 1);
+}
+
+#[test]
+fn a_bad_driver_cannot_recycle_the_fleet() {
+    let mut simulation = Simulation::ready(|_| ());
+    simulation.spell(Spell::BadImage, 300);
+    (1..=10).for_each(|n| _ = simulation.then(on_static(n, Mishap::Xid { code: 119, lasts: true })));
+    simulation.wait(240);
+    assert!(
+        simulation
+            .events(Kind::InstanceTerminated)
+            .iter()
+            .all(|event| event.node.as_ref().unwrap().as_str() == "gpu-st-1")
+    );
+    simulation.ends_well(0);
+}
+
+#[test]
+fn a_bad_image_protects_the_pool_until_a_trial_comes_up() {
+    let mut simulation = Simulation::ready(|_| ());
+    simulation.then(job(DYNAMIC, 1, 5)).wait(30).spell(Spell::BadImage, 100).then(job(DYNAMIC, 4, 5)).wait(100);
+    assert!(simulation.events(Kind::PoolProtected)[0].message.contains("from ami-0good to ami-0new"));
+    assert!(
+        (12..=16).contains(&simulation.count(Kind::BootstrapFailure)),
+        "{}",
+        simulation.count(Kind::BootstrapFailure)
+    );
+    assert_eq!(simulation.wait(40).count(Kind::PoolUnprotected), 1);
+    simulation.ends_well(0);
+}
+
+#[test]
+fn refused_launches_never_protect_a_pool() {
+    for spell in [Spell::NoCapacity, Spell::Denied] {
+        let mut simulation = Simulation::ready(|_| ());
+        simulation.spell(spell, 180).then(on_static(1, Mishap::Terminated)).wait(180);
+        assert!(
+            (15..=40).contains(&simulation.count(Kind::LaunchFailed)) && simulation.count(Kind::BootstrapFailure) == 0
+        );
+        simulation.ends_well(0);
+    }
+}
+
+#[test]
+fn a_job_gets_all_of_its_instances_or_none() {
+    let mut simulation = Simulation::ready(|_| ());
+    assert_eq!(
+        simulation.spell(Spell::LittleCapacity, 30).then(job(DYNAMIC, 4, 5)).wait(25).count(Kind::InstanceLaunched),
+        0
+    );
+    simulation.ends_well(0);
+}
+
+#[test]
+fn failed_reads_and_a_full_disk_change_nothing() {
+    for spell in [Spell::SlurmAway, Spell::Ec2Away, Spell::DiskFull] {
+        let mut simulation = Simulation::ready(|_| ());
+        simulation.then(job(STATIC, 4, 60)).wait(1).then(on_static(9, Mishap::AdminDowns)).spell(spell, 20).wait(19);
+        assert_eq!(simulation.count(Kind::InstanceTerminated) + simulation.count(Kind::NodeUpdated), 0, "{spell:?}");
+        assert_eq!(simulation.count(Kind::ReadFailed) + simulation.count(Kind::StoreFailed), 1, "{spell:?}");
+        simulation.ends_well(0);
+    }
+}
+
+#[test]
+fn one_protected_instance_does_not_spare_the_others() {
+    let mut simulation = Simulation::ready(|_| ());
+    simulation.then(on_static(2, Mishap::Protected(true)));
+    (1..=3).for_each(|n| _ = simulation.then(on_static(n, Mishap::AdminPowersDown)));
+    assert_eq!(simulation.wait(10).count(Kind::InstanceTerminated), 2);
+    assert!(
+        simulation
+            .warden()
+            .plan()
+            .nodes
+            .iter()
+            .any(|node| node.node.as_str() == "gpu-st-2" && node.why.contains("termination protection"))
+    );
+    simulation.ends_well(0);
+}
+
+#[test]
+fn crashes_and_lost_replies_cause_one_launch_a_fault() {
+    let mut simulation = Simulation::ready(|_| ());
+    simulation.spell(Spell::Crashes, 300).spell(Spell::Flaky, 300);
+    for n in (1..=10).cycle().take(30) {
+        simulation.then(on_static(n, Mishap::Terminated)).wait(10);
+    }
+    assert_eq!(
+        simulation.wait(10).world.borrow().launches.values().map(|(_, launched)| launched.len()).sum::<usize>(),
+        10 + 30
+    );
+    simulation.ends_well(0);
+}
+
+#[test]
+fn a_fault_at_boot_is_replaced_and_a_later_one_rebooted() {
+    let mut simulation = Simulation::ready(|_| ());
+    let xid = Flaw::Gpu { xid: 119, lasts: false };
+    simulation
+        .then(Incident::Dud(xid))
+        .then(on_static(1, Mishap::Terminated))
+        .then(on_static(2, Mishap::Xid { code: 119, lasts: false }))
+        .wait(15);
+    assert_eq!(
+        [Kind::BootstrapFailure, Kind::InstanceTerminated, Kind::InstanceRebooted].map(|kind| simulation.count(kind)),
+        [1, 1, 1]
+    );
+    simulation.ends_well(0);
+}
+
+#[test]
+fn a_capacity_block_opens_warns_and_fences_as_its_end_moves() {
+    let mut simulation =
+        Simulation::ready(|setup| setup.config.pools[1].launch.as_mut().unwrap().reservation = Some("cr-1".into()));
+    let set = |simulation: &mut Simulation, state: &str, hours| {
+        let ends = Some(START + TimeDelta::hours(hours));
+        let block = Reservation {
+            id: "cr-1".into(),
+            state: state.into(),
+            is_block: true,
+            instance_type: "p5.48xlarge".into(),
+            ends,
+            available: 12,
+        };
+        simulation.world.borrow_mut().reservation = Some(block);
+        simulation.wait(5);
+    };
+    set(&mut simulation, "scheduled", 5);
+    assert_eq!(
+        simulation.then(job(DYNAMIC, 1, 10)).then(job(DYNAMIC, 2, 280)).wait(30).count(Kind::InstanceLaunched),
+        0
+    );
+    set(&mut simulation, "active", 5);
+    assert_eq!(
+        (simulation.wait(30).count(Kind::InstanceLaunched), simulation.count(Kind::CapacityBlockEnding)),
+        (1, 2)
+    );
+    set(&mut simulation, "active", 48);
+    assert_eq!(simulation.wait(10).count(Kind::InstanceLaunched), 3);
+}
+
+#[test]
+fn a_scheduled_event_warns_of_a_job_that_will_outlast_it() {
+    let mut simulation = Simulation::ready(|_| ());
+    simulation.then(job(STATIC, 1, 60)).wait(1);
+    let soon = simulation.time() + minutes(120);
+    simulation.world.borrow_mut().machine_of(0).unwrap().flaw = Some(Flaw::Retiring(soon));
+    assert_eq!((simulation.wait(50).count(Kind::JobsOutlastEvent), simulation.count(Kind::InstanceTerminated)), (1, 0));
+    simulation.ends_well(0);
+}
