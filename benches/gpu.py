@@ -143,7 +143,7 @@ def report_to_termination(machine: Machine) -> None:
 
     def is_booting() -> bool:
         node = scontrol("show", "node", NODE)
-        return "POWERING_UP" in node and "NodeAddr=127." in node and "DRAIN" not in node
+        return "NodeAddr=127." in node and "DRAIN" not in node
 
     def once(earlier: int) -> float:
         wait("the node boots", is_booting)
@@ -153,7 +153,7 @@ def report_to_termination(machine: Machine) -> None:
         wait("it is terminated", lambda: len(terminations()) > earlier)
         return terminations()[earlier] - reported
 
-    show("report at boot to TerminateInstances (s)", [once(run) for run in range(3)])
+    show("report at boot to TerminateInstances (s)", [once(run) for run in range(5)])
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     SlurmSettings,
-    load::apply_tables,
     reader::{Checked, Document, Error, Field, Section},
 };
+use crate::model::text::nearest;
 
 #[derive(Clone, Debug)]
 pub struct GpuSettings {
@@ -126,15 +126,23 @@ impl Symptom {
     ];
 }
 
-/// The two tables that a compute node reads. The rest of the file, if any, is the head node's.
+/// The two tables that a compute node reads. The others are not checked: the file may be the head node's, and hold
+/// keys that are newer than an agent that was baked into an image.
 pub fn load(path: &Path) -> Result<(GpuSettings, SlurmSettings), Error> {
+    const OURS: [&str; 2] = ["gpu", "slurm"];
     Document::read(path)?.walk(|mut root| {
-        let mut config = super::Config::default();
-        // A misspelt table must not pass for one of the head node's.
-        apply_tables(&mut root, &mut config)?;
-        root.get("pool");
-        root.finish()?;
-        Ok((config.gpu, config.slurm))
+        for (key, field) in root.entries().filter(|(key, _)| !OURS.contains(key)) {
+            if let Some(table) = nearest(key, OURS) {
+                return Err(field.problem(format_args!("unknown table; did you mean `{table}`?")));
+            }
+            if !field.value().is_table() && !field.value().is_array() {
+                return Err(field.problem("it is outside any table; put it under [gpu] or [slurm]"));
+            }
+        }
+        let (mut gpu, mut slurm) = Default::default();
+        root.table("gpu", |table| apply(table, &mut gpu))?;
+        root.table("slurm", |table| super::load::slurm(table, &mut slurm))?;
+        Ok((gpu, slurm))
     })
 }
 

@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 use regex_lite::Regex;
 
 use super::{
-    Config, Hook, LogFormat, Reasons, Safety, Timeouts, Trigger, pools,
+    Config, Hook, LogFormat, Reasons, Safety, SlurmSettings, Timeouts, Trigger, pools,
     reader::{Checked, Document, Error, Field, Section},
 };
 use crate::model::event::Kind;
@@ -37,7 +37,7 @@ impl Document {
     }
 }
 
-pub(super) fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
+fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
     root.table("cluster", |table| {
         let cluster = &mut config.cluster;
         table.set("name", &mut cluster.name, Field::text)?;
@@ -46,11 +46,7 @@ pub(super) fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<(
         table.set("tags", &mut cluster.tags, tags)?;
         table.set("max_gpus", &mut cluster.max_gpus, Field::count)
     })?;
-    root.table("slurm", |table| {
-        table.set("bin_dir", &mut config.slurm.bin_dir, Field::path)?;
-        table.set("timeout", &mut config.slurm.timeout, up_to_an_hour)?;
-        table.set("sudo", &mut config.slurm.sudo, Field::switch)
-    })?;
+    root.table("slurm", |table| slurm(table, &mut config.slurm))?;
     root.table("log", |table| {
         let formats = [LogFormat::Auto, LogFormat::Text, LogFormat::Json];
         table.set("events", &mut config.log.events, Field::path)?;
@@ -79,6 +75,12 @@ pub(super) fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<(
     root.get("parallelcluster");
     root.table("gpu", |table| super::gpu::apply(table, &mut config.gpu))?;
     Ok(())
+}
+
+pub(super) fn slurm(table: &mut Section, slurm: &mut SlurmSettings) -> Checked<()> {
+    table.set("bin_dir", &mut slurm.bin_dir, Field::path)?;
+    table.set("timeout", &mut slurm.timeout, up_to_an_hour)?;
+    table.set("sudo", &mut slurm.sudo, Field::switch)
 }
 
 pub(super) fn timeouts(table: &mut Section, timeouts: &mut Timeouts) -> Checked<()> {

@@ -104,9 +104,10 @@ impl Scan {
         let read = |file: &str| machine.read(format!("sys/class/neuron_device/{name}/{file}"));
         let (serial, model) = (read("info/serial_number"), read("info/architecture/device_name"));
         self.cards.push(Card::new(Vendor::Neuron, name.to_owned(), serial.as_deref(), None, model.as_deref()));
+        // These may count over the chip's whole life, so it is the line in the kernel log that drains.
         for counter in ["sram_ecc_uncorrected", "mem_ecc_uncorrected"] {
             if let Some(count @ 1..) = read(&format!("stats/hardware/{counter}")).and_then(|text| text.parse().ok()) {
-                let finding = Finding::new(Place::Named(name.to_owned()), Symptom::NeuronEcc, Remedy::Reboot, counter);
+                let finding = Finding::new(Place::Named(name.to_owned()), Symptom::NeuronEcc, Remedy::Warn, counter);
                 self.findings.push(Finding { count, ..finding });
             }
         }

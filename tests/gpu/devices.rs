@@ -33,7 +33,7 @@ fn cards_are_found_by_their_files_and_keep_their_identities() {
     assert_eq!(verdict.column("/devices", "id"), ids);
 
     rig.write("sys/class/neuron_device/neuron1/stats/hardware/mem_ecc_uncorrected", "2\n");
-    assert_eq!(rig.check(&["--only=devices"]).summary(), "reboot: neuron1 mem_ecc_uncorrected (reboot)");
+    assert_eq!(rig.check(&["--only=devices"]).summary(), "warn: neuron1 mem_ecc_uncorrected (warn)");
 }
 
 #[test]

@@ -84,7 +84,9 @@ fn a_bad_config_is_refused_and_the_head_nodes_is_not() {
         rig.configure(table);
         assert_refused(&rig, &["check"], cause);
     }
-    rig.write("config.toml", include_str!("../../config/nodewarden.toml"));
+    rig.write("config.toml", "expect = 8");
+    assert_refused(&rig, &["check"], "under [gpu]");
+    rig.write("config.toml", concat!(include_str!("../../config/nodewarden.toml"), "[newer]\nkey = 1"));
     assert_eq!(rig.check(&[]).summary(), "none");
 }
 

@@ -22,6 +22,8 @@ fn each_answer_gets_its_action() {
         ("gpu1.link1 0", "warn: nvidia1 1 of 2 NVLinks up (warn)"),
         ("gpu0.link0 0; gpu0.link1 0; gpu1.link0 0; gpu1.link1 0", "none"),
         ("gpu1.fabric 0 0 0", "none"),
+        ("gpu1.fabric 3 3 0", "none"),
+        ("gpu1.mig 1; gpu1.fabric 0 1 0; gpu1.link0 0", "none"),
         ("gpu1.fabric 0 3 169", "warn: nvidia1 fabric degraded (warn)"),
         ("gpu1.fabric error 13; gpu1.fabric_v1 7 3", "reboot: nvidia1 fabric failed with NVML error 7 (reboot)"),
         ("gpu1.uncorrected error 15; gpu1.sram error 15", "replace: nvidia1 Xid 79 (replace)"),

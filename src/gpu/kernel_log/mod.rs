@@ -128,14 +128,16 @@ struct Lines {
 impl Lines {
     /// Returns whether there was a new fault.
     fn feed(&mut self, block: &[u8], ledger: &mut Ledger, settings: &GpuSettings) -> bool {
-        let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
-        let mut is_new = false;
-        for piece in block.split_inclusive(is_break) {
-            self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE - self.line.len())]);
-            if !piece.last().is_some_and(is_break) {
-                break;
+        let (mut start, mut is_new) = (0, false);
+        for end in memchr::memchr2_iter(b'\n', b'\r', block) {
+            self.extend(&block[start..end]);
+            start = end + 1;
+            let mut line = String::from_utf8_lossy(&self.line);
+            if !line.is_ascii() {
+                // A log that was pasted through a ticket or a chat.
+                line = line.replace('\u{a0}', " ").into();
             }
-            match self.parser.parse(&String::from_utf8_lossy(&self.line)) {
+            match self.parser.parse(&line) {
                 Some(Message::Fault(sighting)) => is_new |= ledger.count(sighting, settings),
                 Some(Message::Identity(pci, uuid)) => ledger.identify(pci, uuid),
                 Some(Message::Boot) => *ledger = Ledger::default(),
@@ -143,6 +145,11 @@ impl Lines {
             }
             self.line.clear();
         }
+        self.extend(&block[start..]);
         is_new
+    }
+
+    fn extend(&mut self, piece: &[u8]) {
+        self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE - self.line.len())]);
     }
 }

@@ -61,9 +61,12 @@ impl Exam {
             let (remedy, name) = xid::recovery(action);
             exam.find(Symptom::RecoveryAction, remedy, &format!("recovery action {action} ({name})"));
         }
-        exam.links(gpu, all);
-        if let Some(fabric) = exam.answer("fabric", &gpu.fabric) {
-            exam.fabric(fabric, booting);
+        // MIG turns NVLink off.
+        if gpu.slices.is_none() {
+            exam.links(gpu, all);
+            if let Some(fabric) = exam.answer("fabric", &gpu.fabric) {
+                exam.fabric(fabric, booting);
+            }
         }
         if exam.answer("slowdown", &gpu.slowed_by_hardware) == Some(true) {
             exam.find(Symptom::Slowdown, Remedy::Warn, "lasting hardware slowdown");
@@ -99,8 +102,7 @@ impl Exam {
     fn links(&mut self, gpu: &Gpu, all: &[&Gpu]) {
         let peers = all.iter().filter(|peer| peer.model == gpu.model && peer.slices.is_none());
         let most = peers.filter_map(|peer| peer.active_links.clone().ok()).max().unwrap_or(0);
-        // MIG turns NVLink off.
-        if let Some(active) = self.answer("NVLink", &gpu.active_links).filter(|&n| n < most && gpu.slices.is_none()) {
+        if let Some(active) = self.answer("NVLink", &gpu.active_links).filter(|&n| n < most) {
             self.find(Symptom::NvlinkDown, Remedy::Warn, &format!("{active} of {most} NVLinks up"));
         }
     }

@@ -14,7 +14,7 @@ use nvml_wrapper::{
     bitmasks::{device::ThrottleReasons, event::EventTypes},
     enum_wrappers::device::{EccCounter, MemoryError},
     enums::device::SampleValue,
-    error::NvmlError,
+    error::{NvmlError, nvml_try},
     structs::device::FieldId,
 };
 use nvml_wrapper_sys::bindings::{NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, NVML_NVLINK_MAX_LINKS, field_id::*};
@@ -185,5 +185,7 @@ fn active_links(gpu: &Device) -> Answer<u32> {
 
 fn fabric(gpu: &Device) -> Answer<Fabric> {
     let fabric = raw::fabric(gpu).or_else(|_| raw::fabric_without_health(gpu))?;
-    if fabric.state == NVML_GPU_FABRIC_STATE_NOT_SUPPORTED { Err(Failure::Unsupported) } else { Ok(fabric) }
+    let has_none = fabric.state == NVML_GPU_FABRIC_STATE_NOT_SUPPORTED
+        || matches!(nvml_try(fabric.status), Err(NvmlError::NotSupported));
+    if has_none { Err(Failure::Unsupported) } else { Ok(fabric) }
 }
