@@ -8,6 +8,14 @@ use crate::harness::{CPU_POOL, Lab, run};
 const NODES: &str = "cpu-dy-c5-[1-2]";
 const URL: &str = "http://127.0.0.1:5000";
 
+/// moto's server, handing out loopback addresses, because slurmctld tries to reach each node's.
+const SERVER: &str = "
+import itertools, moto.ec2.models.instances, moto.server
+numbers = itertools.count(1)
+moto.ec2.models.instances.random_private_ip = lambda: f'127.2.0.{next(numbers)}'
+moto.server.main(['--host', '127.0.0.1', '--port', '5000'])
+";
+
 /// Evaluates Python in which `ec2` is a boto3 client of moto.
 fn boto(code: &str) -> String {
     let client = format!("import boto3; ec2 = boto3.client('ec2', 'us-east-1', endpoint_url='{URL}')");
@@ -22,8 +30,7 @@ fn instances(field: &str) -> String {
 on_slurm!(instances_are_launched_listed_and_terminated, [v26_05]);
 #[expect(clippy::zombie_processes, reason = "moto ends with the namespace")]
 fn instances_are_launched_listed_and_terminated(lab: &Lab) {
-    let mut moto = Command::new("moto_server");
-    moto.args(["--host", "127.0.0.1", "--port", "5000"]).stderr(Stdio::null()).spawn().unwrap();
+    Command::new("python3").args(["-c", SERVER]).stderr(Stdio::null()).spawn().unwrap();
     lab.wait("moto listens", || TcpStream::connect("127.0.0.1:5000").is_ok());
     boto(
         "data = {'ImageId': ec2.describe_images()['Images'][0]['ImageId'], 'InstanceType': 'c5.xlarge'}\n\
@@ -39,6 +46,7 @@ fn instances_are_launched_listed_and_terminated(lab: &Lab) {
         nodes.map(|node| (node.addr != node.name).then_some(node.addr)).collect::<Option<Vec<_>>>()
     });
     addresses.sort();
+    assert_eq!(addresses, ["127.2.0.1", "127.2.0.2"]);
     assert_eq!(addresses.join(" "), instances("['PrivateIpAddress']"));
 
     run("scancel", &[&job]);
