@@ -123,3 +123,21 @@ fn no_job_starts_that_would_outlast_a_capacity_block(lab: &Lab) {
     lab.wait_job(&short_enough, "COMPLETED");
     assert_eq!(lab.slurm.job(&too_long, "JobState"), "PENDING");
 }
+
+// Slurm does not know of our holds, and may pick a held node for a job.
+on_slurm!(a_node_whose_instance_is_protected_strands_no_job, [v26_05]);
+fn a_node_whose_instance_is_protected_strands_no_job(lab: &Lab) {
+    let old = lab.bring_up("cpu-dy-c5-1");
+    lab.ec2.set(&old[0], json!({"protected": true}));
+    lab.start_elastic(&[CPU_POOL]);
+    lab.slurm.update("cpu-dy-c5-1", &["state=power_down_force"]);
+    lab.wait_state("cpu-dy-c5-1", "POWERED_DOWN");
+
+    // The job gets all of its nodes, or none is launched for it.
+    let job = lab.slurm.submit("-N 8", "true");
+    lab.wait_cycles(5);
+    lab.wait("the job has run, or waits at no cost", || match lab.slurm.job(&job, "JobState").as_str() {
+        "PENDING" => lab.ec2.running() == old,
+        state => state == "COMPLETED",
+    });
+}

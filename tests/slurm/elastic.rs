@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{Boot, CPU_POOL, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL, now};
+use crate::harness::{Boot, CPU_POOL, GPU_POOL, Lab, STATIC_NODES, STATIC_POOL};
 
 const NO_CAPACITY: &str = "InsufficientInstanceCapacity";
 
@@ -18,34 +18,6 @@ fn a_job_launches_runs_and_leaves_nothing(lab: &Lab) {
     lab.wait_at_rest("gpu-dy-g5-[1-8]");
     lab.wait("no instance is left", || lab.ec2.running().is_empty());
     assert_eq!(lab.ec2.launched().len(), 3);
-    assert_eq!(lab.daemon.events("bootstrap_failure").len(), 0);
-}
-
-on_slurm!(
-    a_job_moves_to_the_pool_that_has_capacity,
-    all,
-    "NodeName=cheap-[1-8] CPUs=2 RealMemory=500 State=CLOUD Weight=1",
-    "PartitionName=any Nodes=cheap-[1-8],cpu-dy-c5-[1-8]"
-);
-fn a_job_moves_to_the_pool_that_has_capacity(lab: &Lab) {
-    let cheap = "pool = [{ name = 'cheap', nodes = 'cheap-[1-8]', kind = 'dynamic', launch_template = 'cheap' }]";
-    lab.ec2.limit_capacity("cheap", 0);
-    lab.start_elastic(&[CPU_POOL, cheap]);
-
-    let (submitted, job) = (now(), lab.slurm.submit("-p any -N 2", "sleep 600"));
-    lab.wait_refused("cheap-1", NO_CAPACITY);
-    let asked = now();
-    let wait_ready = lab.daemon.cli(&["wait-ready", "cheap-[1-2]", "--timeout", "1m"]);
-    wait_ready.expect(1, &[NO_CAPACITY, "cheap-"]);
-    assert!(now() - asked < 5.0, "wait-ready took {:.1} s", now() - asked);
-
-    let nodes = lab.wait_for("the job has nodes in the other pool", || {
-        Some(lab.slurm.job(&job, "NodeList")).filter(|nodes| nodes.starts_with("cpu-dy-c5-"))
-    });
-    lab.wait_in_service(&nodes);
-    assert!(now() - submitted < 30.0, "its nodes were ready after {:.1} s", now() - submitted);
-    // Not timed: slurmctld looks at jobs that wait for nodes to boot only every 30 s.
-    lab.wait_job(&job, "RUNNING");
     assert_eq!(lab.daemon.events("bootstrap_failure").len(), 0);
 }
 

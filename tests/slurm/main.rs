@@ -15,6 +15,7 @@ mod gpu;
 mod moto;
 mod operating;
 mod packages;
+mod promptness;
 mod repair;
 mod restraint;
 mod setup;

@@ -7,24 +7,6 @@ use crate::harness::{GPU_POOL, Lab, SLURMCTLD_LOG, STATIC_NODES, STATIC_POOL, no
 
 const NODE: &str = "gpu-st-g5-1";
 
-on_slurm!(a_terminated_instance_is_replaced_once, all);
-fn a_terminated_instance_is_replaced_once(lab: &Lab) {
-    let old = lab.bring_up(STATIC_NODES);
-    lab.start(&[STATIC_POOL]);
-
-    let died = now();
-    lab.ec2.kill(&old[0]);
-    let new = lab.wait_replaced(NODE, &old[0]);
-
-    let delay = lab.ec2.calls("RunInstances")[0].time - died;
-    assert!(delay < 5.0, "the launch came after {delay:.1} s");
-    lab.assert_takes_a_job(NODE);
-    assert_eq!(lab.wait_event("node_repaired")["node"], NODE);
-    assert_eq!(lab.wait_event("instance_launched")["instance_id"], new);
-    assert_eq!(lab.ec2.launched(), [new]);
-    lab.assert_terminated(&[]);
-}
-
 on_slurm!(static_nodes_with_no_instance_get_one, all);
 fn static_nodes_with_no_instance_get_one(lab: &Lab) {
     // Slurm must be given the primary address, which is not the first that EC2 lists.
