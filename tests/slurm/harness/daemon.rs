@@ -1,9 +1,9 @@
 //! The binary under test: starting and stopping it, and reading what it wrote.
 
-use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::process::{Child, Command};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,7 @@ esac
 exec "$tool" "$@""#;
 
 pub struct Daemon {
-    child: RefCell<Option<Child>>,
+    child: Mutex<Option<Child>>,
 }
 
 impl Daemon {
@@ -41,7 +41,7 @@ impl Daemon {
         for tool in ["scontrol", "sinfo", "squeue", "scancel"] {
             write_script(&format!("{LAB}/spy/{tool}"), SPY);
         }
-        Self { child: RefCell::new(None) }
+        Self { child: Mutex::new(None) }
     }
 
     pub fn configure(&self, parts: &[&str]) {
@@ -78,11 +78,11 @@ impl Daemon {
     pub fn spawn(&self, mut command: Command) {
         let log = File::options().create(true).append(true).open(LOG).unwrap();
         let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        assert!(self.child.replace(Some(child)).is_none(), "the daemon is already running");
+        assert!(self.child.lock().unwrap().replace(child).is_none(), "the daemon is already running");
     }
 
     pub fn signal(&self, signal: Signal) {
-        let pid = self.child.borrow().as_ref().expect("no daemon").id();
+        let pid = self.child.lock().unwrap().as_ref().expect("no daemon").id();
         kill(Pid::from_raw(pid.try_into().unwrap()), signal).unwrap();
     }
 
@@ -90,7 +90,7 @@ impl Daemon {
     #[track_caller]
     pub fn stop(&self, signal: Signal) -> Option<i32> {
         self.signal(signal);
-        let (mut child, deadline) = (self.child.take().unwrap(), Instant::now() + PATIENCE);
+        let (mut child, deadline) = (self.child.lock().unwrap().take().unwrap(), Instant::now() + PATIENCE);
         while child.try_wait().unwrap().is_none() {
             assert!(Instant::now() < deadline, "the daemon outlived {signal}");
             thread::sleep(Duration::from_millis(50));
@@ -100,7 +100,7 @@ impl Daemon {
 
     #[track_caller]
     pub(super) fn assert_alive(&self) {
-        if let Some(child) = self.child.borrow_mut().as_mut() {
+        if let Some(child) = self.child.lock().unwrap().as_mut() {
             assert_eq!(child.try_wait().unwrap(), None, "the daemon ended");
         }
     }
