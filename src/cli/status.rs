@@ -32,8 +32,8 @@ use crate::{
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
-/// Of each section, unless all are asked for.
-const MAX_TOPICS: usize = 5;
+/// Unless all are asked for. Past this, each section shows only its first.
+const MAX_TOPICS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,7 @@ pub struct Args {
     /// Exit with 1 if a person is needed or the last good cycle is stale
     #[arg(long)]
     check: bool,
-    /// Show every problem, not only the first few of each sort
+    /// Show every problem, not only the first few
     #[arg(long)]
     all: bool,
     /// Draw the map of the fleet even if stdout is not a terminal
@@ -108,7 +108,11 @@ fn over_the_last(frame: &str, (rows, columns): (u16, u16)) -> String {
 
 fn text(view: &View, topics: &[Topic], args: &Args) -> String {
     let mut parts = vec![format!("{}\n{}", headline(view, topics), view.freshness())];
-    parts.extend(topics.chunk_by(|a, b| a.section == b.section).map(|topics| section(view, topics, args.all)));
+    let mut room = if args.all { topics.len() } else { MAX_TOPICS };
+    for topics in topics.chunk_by(|a, b| a.section == b.section) {
+        parts.push(section(view, topics, room.max(1)));
+        room = room.saturating_sub(topics.len());
+    }
     parts.push(pools(view));
     if args.map || io::stdout().is_terminal() {
         parts.push(map::draw(view, console::Term::stdout().size().1.into()));
@@ -122,13 +126,14 @@ fn headline(view: &View, topics: &[Topic]) -> String {
         Some(Section::Warning) => ("there are warnings, but nobody is needed", Style::Yellow),
         Some(Section::InRepair) => ("repairs are under way, and nobody is needed", Style::Yellow),
         Some(Section::Held) => ("nobody is needed", Style::Green),
-        _ => ("all is well", Style::Green),
+        _ if view.is_live() => ("all is well", Style::Green),
+        _ => ("all was well", Style::Yellow),
     };
     let size = count(view.config.members().count() as u64, "node");
     format!("{} ({size}): {}", paint(&safe(&view.config.cluster.name), Style::Bold), paint(verdict, style))
 }
 
-fn section(view: &View, topics: &[Topic], all: bool) -> String {
+fn section(view: &View, topics: &[Topic], room: usize) -> String {
     let title = match topics[0].section {
         Section::NeedsPerson => paint("Needs a person", Style::Red),
         Section::Warning => paint("Warnings", Style::Yellow),
@@ -136,7 +141,7 @@ fn section(view: &View, topics: &[Topic], all: bool) -> String {
         Section::Held => paint("Held", Style::Blue),
         Section::Waiting => paint("Waiting", Style::Bold),
     };
-    let (shown, rest) = topics.split_at(if all { topics.len() } else { topics.len().min(MAX_TOPICS) });
+    let (shown, rest) = topics.split_at(topics.len().min(room));
     let mut text = format!("{title}\n{}", shown.iter().map(|topic| topic.text(view)).collect::<String>());
     if !rest.is_empty() {
         text += &format!("  … and {} more, which --all shows", rest.len());

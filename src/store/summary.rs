@@ -71,18 +71,20 @@ impl Store {
         rest: &str,
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
+        let (index, of_nodes) = match filter.nodes[..] {
+            [] => ("events_by_kind", ":nodes = '[]'"),
+            _ => ("events_by_node", "node IN (SELECT value FROM json_each(:nodes))"),
+        };
         let mut select = self.db.prepare(&format!(
-            "SELECT {columns} FROM events INDEXED BY events_by_kind
+            "SELECT {columns} FROM events INDEXED BY {index}
              WHERE kind IN (SELECT value FROM json_each(:kinds)) AND time BETWEEN :since AND :until
-             AND (:pool IS NULL OR pool = :pool)
-             AND (:all_nodes OR node IN (SELECT value FROM json_each(:nodes))) {rest}"
+             AND (:pool IS NULL OR pool = :pool) AND {of_nodes} {rest}"
         ))?;
         let values = named_params! {
             ":kinds": serde_json::to_string(kinds)?,
             ":since": filter.since.unwrap_or(Time::MIN_UTC).timestamp_millis(),
             ":until": filter.until.unwrap_or(Time::MAX_UTC).timestamp_millis(),
             ":pool": filter.pool.as_ref().map(|pool| pool.as_str()),
-            ":all_nodes": filter.nodes.is_empty(),
             ":nodes": serde_json::to_string(&filter.nodes)?,
         };
         Ok(select.query_map(values, read)?.collect::<rusqlite::Result<_>>()?)

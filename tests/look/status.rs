@@ -26,7 +26,7 @@ fn shows_repairs_and_holds_before_the_pools() {
 #[test]
 fn old_data_is_called_old_and_fails_the_check() {
     let demo = Demo::calm();
-    demo.run("status --check").has(0, &["all is well", "The daemon is not running"]);
+    demo.run("status --check").has(0, &["all was well", "The daemon is not running"]);
     demo.patch("pulse", json!({"wall": minutes_ago(180), "steady": minutes_ago(180)}));
     demo.run("status --check").has(1, &["a person is needed", "3h ago", "systemctl start nodewarden"]);
     for command in ["status", "explain gpu-st-1", "history", "tune"] {
@@ -77,7 +77,7 @@ fn many_different_problems_still_fit_one_screen() {
     for n in 1..=16 {
         demo.patch_reports(&format!("gpu-st-{n}"), json!({"verdict": "unhealthy", "why": format!("fault {n}.")}));
     }
-    assert!(demo.run("status").has(0, &["and 11 more"]).text.lines().count() <= 24);
+    assert!(demo.run("status").has(0, &["and 8 more"]).text.lines().count() <= 24);
     assert_eq!(demo.run("status --all").text.matches("fault ").count(), 16);
 }
 

@@ -10,7 +10,9 @@ pub mod wrap;
 
 use std::path::Path;
 
+use anyhow::anyhow;
 use chrono::{TimeDelta, Utc};
+use nix::unistd::{AccessFlags, access};
 use serde_json::{Value, json};
 
 use self::words::{brief, safe, time_of_day};
@@ -50,7 +52,7 @@ pub struct View {
 impl View {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let config = super::load(path)?;
-        let store = Store::read(&config.cluster.state_dir)?.map_or_else(Store::in_memory, Ok)?;
+        let store = open(&config.cluster.state_dir)?;
         // Requests first: one that the daemon takes meanwhile is then seen twice, which does no harm.
         let waiting = store.requests_after(0)?;
         let (mut memory, reports, pulse) = (store.memory()?, store.reports()?, store.pulse()?);
@@ -192,6 +194,15 @@ impl View {
             json!({"node": node, "cause": repair.cause, "since": self.wall(repair.since), "stuck": repair.progress.stuck}),
         )
     }
+}
+
+/// An empty one if no daemon has run. Even to read the store, SQLite may have to make files beside it.
+fn open(state_dir: &Path) -> anyhow::Result<Store> {
+    let store = Store::read(state_dir).map_err(|error| match access(state_dir, AccessFlags::W_OK) {
+        Ok(()) => anyhow!(error),
+        Err(_) => anyhow!("{error}; run this as root or as the daemon's user"),
+    })?;
+    Ok(store.map_or_else(Store::in_memory, Ok)?)
 }
 
 /// For a node that has no verdict.

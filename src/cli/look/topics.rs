@@ -230,7 +230,7 @@ fn of_nodes(view: &View) -> Vec<Topic> {
     for report in view.reports.iter().filter(|report| report.pool.is_some() && report.verdict != Verdict::Healthy) {
         let cause = view.node(&report.node).and_then(|node| node.repair.as_ref()).map(|repair| &repair.cause);
         let hold = view.hold(&report.node).map(|hold| (hold.until, &report.reason));
-        let key = (&report.pool, &report.why, cause, &report.next, report.needs_person, hold);
+        let key = (&report.why, cause, &report.next, report.needs_person, hold);
         groups.entry(key).or_default().push(report);
     }
     groups.values().map(|reports| of_group(view, reports)).collect()
@@ -256,7 +256,7 @@ pub fn of_group(view: &View, reports: &[&NodeReport]) -> Topic {
     let what = repair.map_or(&*first.why, |repair| &repair.cause);
     let out = first.reason.as_ref().filter(|_| view.hold(&first.node).is_some());
     Topic {
-        pool: first.pool.clone(),
+        pool: first.pool.clone().filter(|_| reports.iter().all(|report| report.pool == first.pool)),
         since: reports.iter().filter_map(began).min().map(|mark| view.wall(mark)),
         stage: (what != first.why).then(|| first.why.to_string()).or(out.map(|it| format!("out of service: {it}"))),
         next: first.next.as_deref().map(str::to_owned),

@@ -9,7 +9,8 @@ use crate::{
 };
 
 const MAX_TEXT: usize = 600;
-const MAX_HOSTLIST: usize = 200;
+const MAX_HOSTLIST: usize = 100;
+const MAX_ARGUMENT: usize = 300;
 
 /// Text that may be someone else's, fit for a terminal.
 pub fn safe(text: &str) -> String {
@@ -18,13 +19,18 @@ pub fn safe(text: &str) -> String {
 
 /// A hostlist, cut short if it would fill the screen.
 pub fn folded<'a>(nodes: impl IntoIterator<Item = &'a NodeName>) -> String {
-    printable(&hostlist::fold(nodes), MAX_HOSTLIST)
+    let nodes = Vec::from_iter(nodes);
+    let list = hostlist::fold(nodes.iter().copied());
+    match list.get(..MAX_HOSTLIST).and_then(|start| start.rsplit_once(',')) {
+        Some((start, _)) => format!("{start},… ({} nodes)", nodes.len()),
+        None => list,
+    }
 }
 
 /// A hostlist to paste into a shell, which would take its brackets for a pattern.
 pub fn argument<'a>(nodes: impl IntoIterator<Item = &'a NodeName>) -> String {
     match hostlist::fold(nodes) {
-        list if list.len() > MAX_HOSTLIST => "HOSTLIST".into(),
+        list if list.len() > MAX_ARGUMENT => "HOSTLIST".into(),
         list if list.contains('[') => format!("'{list}'"),
         list => list,
     }
@@ -83,6 +89,13 @@ mod tests {
     fn a_span_keeps_its_two_largest_units() {
         let spans = [-5, 59, 60, 310, 3601, 90_061, 90 * 86_400].map(|seconds| brief(TimeDelta::seconds(seconds)));
         assert_eq!(spans, ["0s", "59s", "1m", "5m 10s", "1h", "1d 1h", "90d"]);
+    }
+
+    #[test]
+    fn a_long_hostlist_is_cut_between_names_and_counted() {
+        let nodes = hostlist::expand("n[1-1000]").unwrap();
+        assert_eq!(folded(&nodes), "n[1-1000]");
+        assert!(folded(nodes.iter().step_by(2)).ends_with(",67,… (500 nodes)"), "{}", folded(nodes.iter().step_by(2)));
     }
 
     #[test]
