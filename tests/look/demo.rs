@@ -1,10 +1,6 @@
 //! A state folder to look at, and ways to put things into it that no scenario ends with.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Value, json};
@@ -35,11 +31,6 @@ pub fn isolated(program: &str) -> Command {
         ("AWS_EC2_METADATA_DISABLED", "true"),
     ]);
     command
-}
-
-/// Staleness goes by the poll, so with a long one a slow machine still finds the folder fresh.
-pub fn keep_fresh(config: &Path) {
-    fs::write(config, fs::read_to_string(config).unwrap() + "\n[timeouts]\npoll = \"5m\"\n").unwrap();
 }
 
 impl Said {
@@ -82,7 +73,6 @@ impl Demo {
     fn after(scenario: &str) -> Self {
         let demo = Self(TempDir::new().unwrap());
         Said::by(isolated(BINARY).args(["simulate", scenario, "--state-dir"]).arg(demo.0.path())).has(0, &[]);
-        keep_fresh(&demo.path("nodewarden.toml"));
         demo
     }
 

@@ -9,7 +9,7 @@ use std::{
 use regex_lite::Regex;
 use tempfile::TempDir;
 
-use crate::demo::{BINARY, Demo, Said, isolated, keep_fresh};
+use crate::demo::{BINARY, Demo, Said, isolated};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const GAP: &str = "...";
@@ -87,7 +87,6 @@ impl Session {
         command.current_dir(&scratch).envs(config.map(|path| ("NODEWARDEN_CONFIG", path))).args(args);
         let said = Said::by(&mut command);
         assert!(matches!(said.code, Some(0 | 1)), "`{line}` fails: {}", said.text);
-        left.iter().for_each(|dir| keep_fresh(&dir.join("nodewarden.toml")));
         Some(said.text.replace(root, ""))
     }
 }
