@@ -124,6 +124,8 @@ fn jobs_outlast(case: &mut Case, time: Time, desk: &mut Desk) {
 }
 
 fn repaired(case: &mut Case, desk: &mut Desk) {
+    // Asked of a node at rest, it must not strike the next instance.
+    case.memory.asked = None;
     let Some(repair) = case.memory.repair.take() else { return };
     let took = case.now.since(repair.since);
     let how = if case.launch().is_some() { "is back in service" } else { "can take jobs again" };

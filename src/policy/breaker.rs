@@ -196,7 +196,7 @@ fn relapse(members: &[Judged], since: Time, config: &Config) -> Option<String> {
     let mut new = Tally::default();
     for &(case, finding) in members {
         let repair = case.memory.repair.as_ref();
-        if repair.is_some_and(|repair| repair.progress.stuck && repair.progress.disruptive_since > Some(since)) {
+        if repair.is_some_and(|repair| repair.progress.stuck && repair.progress.disruptive_since >= Some(since)) {
             return Some(format!("the repair of {} is stuck", case.node.name));
         }
         let is_new = finding.suspect && repair.is_none_or(|repair| repair.since > since);

@@ -1,6 +1,9 @@
 //! What the rules work on: one node's `Case`, and the `Desk` that all cases share.
 
-use std::{collections::HashSet, net::IpAddr};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
 
 use chrono::TimeDelta;
 
@@ -144,8 +147,8 @@ pub struct Desk<'a> {
     pub cluster: &'a mut ClusterMemory,
     pub now: Now,
     pub plan: Plan,
-    /// Nodes in no pool.
-    pub outsiders: Vec<&'a Node>,
+    /// What the nodes in no pool point at.
+    pub outsiders: Pointers<'a>,
     /// Nodes with a launch call under way.
     pub ordered: HashSet<NodeName>,
     pub unaccounted: Unaccounted,
@@ -162,7 +165,7 @@ impl<'a> Desk<'a> {
             config,
             now: snapshot.now,
             plan: Plan::default(),
-            outsiders: Vec::new(),
+            outsiders: Pointers::default(),
             ordered: cluster.orders.iter().flat_map(|order| order.nodes.iter().cloned()).collect(),
             unaccounted: Unaccounted::default(),
             state_lost: false,
@@ -207,8 +210,7 @@ impl<'a> Desk<'a> {
         if instance.addresses.iter().any(|address| self.snapshot.own_addresses.contains(address)) {
             return Some("it is this host; make cluster.tags single out compute nodes".into());
         }
-        let user = self.outsiders.iter().filter(|node| points_at(node, instance)).map(|node| &node.name).min()?;
-        Some(format!("{user}, which is in no pool, has its address"))
+        Some(format!("{}, which is in no pool, has its address", self.outsiders.to(instance)?))
     }
 
     /// Takes the one turn that doubtful instances get in each `canary_after`.
@@ -223,7 +225,27 @@ impl<'a> Desk<'a> {
     }
 }
 
-pub fn points_at(node: &Node, instance: &Instance) -> bool {
-    node.instance_id.as_ref() == Some(&instance.id)
-        || node.address.is_some_and(|address| instance.addresses.contains(&address))
+/// Which node names an address or an instance id.
+#[derive(Default)]
+pub struct Pointers<'a> {
+    addresses: HashMap<IpAddr, &'a NodeName>,
+    ids: HashMap<&'a InstanceId, &'a NodeName>,
+}
+
+impl<'a> Pointers<'a> {
+    pub fn of(nodes: impl Iterator<Item = &'a Node>) -> Self {
+        let mut pointers = Self::default();
+        for node in nodes {
+            pointers.addresses.extend(node.address.map(|address| (address, &node.name)));
+            pointers.ids.extend(node.instance_id.as_ref().map(|id| (id, &node.name)));
+        }
+        pointers
+    }
+
+    pub fn to(&self, instance: &Instance) -> Option<&'a NodeName> {
+        self.ids
+            .get(&instance.id)
+            .or_else(|| instance.addresses.iter().find_map(|address| self.addresses.get(address)))
+            .copied()
+    }
 }

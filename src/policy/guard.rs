@@ -1,6 +1,9 @@
 //! A second opinion on a plan, from the raw snapshot and with none of the planner's code. A veto is a bug.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
 
 use super::Plan;
 use crate::{
@@ -23,7 +26,7 @@ struct Guard<'a> {
     pools: HashMap<&'a NodeName, &'a Pool>,
     nodes: HashMap<&'a NodeName, &'a Node>,
     owners: HashMap<&'a InstanceId, &'a NodeName>,
-    outsiders: Vec<&'a Node>,
+    outsiders: HashSet<IpAddr>,
     terminated: HashSet<InstanceId>,
 }
 
@@ -38,7 +41,13 @@ pub fn enforce(plan: &mut Plan, snapshot: &Snapshot, memory: &Memory, config: &C
         memory,
         nodes: snapshot.slurm.nodes.iter().map(|node| (&node.name, node)).collect(),
         owners: memory.nodes.iter().filter_map(|(name, node)| Some((&node.launch.as_ref()?.instance, name))).collect(),
-        outsiders: snapshot.slurm.nodes.iter().filter(|node| !pools.contains_key(&node.name)).collect(),
+        outsiders: snapshot
+            .slurm
+            .nodes
+            .iter()
+            .filter(|node| !pools.contains_key(&node.name))
+            .filter_map(|node| node.address)
+            .collect(),
         terminated: plan
             .actions
             .iter()
@@ -109,7 +118,7 @@ impl Guard<'_> {
         require(instance.ours, "it lacks our tags")?;
         require(!self.snapshot.own_addresses.iter().any(has), "it is this host")?;
         require(
-            !self.outsiders.iter().any(|node| node.address.as_ref().is_some_and(has)),
+            !instance.addresses.iter().any(|address| self.outsiders.contains(address)),
             "a node in no pool has its address",
         )?;
         require(self.owners.get(id).copied() == node, "it belongs to another node")

@@ -30,7 +30,7 @@ mod vacant;
 
 use std::collections::{HashMap, HashSet};
 
-use case::{Case, Desk};
+use case::{Case, Desk, Pointers};
 use finding::Finding;
 
 use crate::{
@@ -75,7 +75,8 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
             None => note_absent(&mut desk, name, pools[name], memory, unreadable.contains(name)),
         }
     }
-    desk.outsiders = listed.into_values().collect();
+    let outsiders: Vec<_> = listed.into_values().collect();
+    desk.outsiders = Pointers::of(outsiders.iter().copied());
 
     matching::run(&mut cases, &mut claimed, &mut desk);
     track::run(&mut cases, &mut desk);
@@ -95,7 +96,7 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
     block::tend(&mut desk);
 
     let mut plan = desk.plan;
-    plan.nodes.extend(desk.outsiders.iter().map(|node| NodeReport {
+    plan.nodes.extend(outsiders.iter().map(|node| NodeReport {
         state: Some(node.state),
         ..bare_report(&node.name, Verdict::Unmanaged, "it is in no pool")
     }));

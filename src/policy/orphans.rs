@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
-    case::{Case, Desk, points_at},
+    case::{Case, Desk, Pointers},
     matching, vacant,
 };
 use crate::{
@@ -24,16 +24,9 @@ pub fn find<'a>(cases: &[Case], claimed: &HashSet<InstanceId>, desk: &mut Desk<'
     let mut orphans: Vec<_> =
         snapshot.cloud.instances.values().filter(|instance| matching::is_spare(instance, claimed, desk)).collect();
     if !orphans.is_empty() {
-        let seekers: Vec<_> = cases
-            .iter()
-            .filter(|case| !case.node.is_off() && !case.instance().is_some_and(|own| points_at(case.node, own)))
-            .collect();
-        desk.unaccounted.garbled |= seekers.iter().any(|case| vacant::is_unrecognised(case));
-        let pointing: Vec<_> =
-            seekers.iter().filter(|case| case.node.address.is_some() || case.node.instance_id.is_some()).collect();
-        orphans.retain(|orphan| {
-            desk.off_limits(orphan).is_none() && !pointing.iter().any(|case| points_at(case.node, orphan))
-        });
+        desk.unaccounted.garbled |= cases.iter().any(vacant::is_unrecognised);
+        let powered = Pointers::of(cases.iter().map(|case| case.node).filter(|node| !node.is_off()));
+        orphans.retain(|orphan| desk.off_limits(orphan).is_none() && powered.to(orphan).is_none());
     }
     let mut known = std::mem::take(&mut desk.cluster.orphans);
     desk.cluster.orphans.extend(orphans.iter().map(|instance| {
