@@ -19,7 +19,7 @@ use crate::{
         snapshot::Snapshot,
         time::{Time, human},
     },
-    policy::{self, Plan, guard, orders::Queue, record, requests},
+    policy::{self, Plan, complaints, guard, orders::Queue, record, requests},
     store::{self, Changes, Store},
 };
 
@@ -278,7 +278,7 @@ impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
         let (now, mut events) = (self.clock.now().wall, Vec::new());
         for (source, result) in readings {
             match result {
-                Ok(()) if record::withdraw(&mut self.memory.cluster, Kind::ReadFailed, source) => {
+                Ok(()) if complaints::withdraw(&mut self.memory.cluster, Kind::ReadFailed, source) => {
                     events.push(
                         Event::new(now, Kind::Recovered, format!("{source} can be read again")).with("source", source),
                     );
@@ -300,7 +300,7 @@ impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
     }
 
     fn complaint(&mut self, subject: &str, event: Event) -> Option<Event> {
-        record::complain(&mut self.memory.cluster, subject, event, self.clock.now())
+        complaints::complain(&mut self.memory.cluster, subject, event, self.clock.now())
     }
 
     /// Saves memory and `events`, then reports them. Returns whether they are on disk.
@@ -316,7 +316,8 @@ impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
             Ok(()) => {
                 self.unsaved.clear();
                 // A small write may fit where a pass's does not.
-                let recovered = snapshot.is_some() && record::withdraw(&mut self.memory.cluster, Kind::StoreFailed, "");
+                let recovered =
+                    snapshot.is_some() && complaints::withdraw(&mut self.memory.cluster, Kind::StoreFailed, "");
                 recovered
                     .then(|| Event::new(now, Kind::Recovered, "the store can be written again").with("source", "store"))
             }

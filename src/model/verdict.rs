@@ -58,3 +58,23 @@ pub struct NodeReport {
     /// Nothing will change until a person acts.
     pub needs_person: bool,
 }
+
+impl NodeReport {
+    /// With nothing else known of the node.
+    pub fn bare(name: &NodeName, verdict: Verdict, why: &'static str) -> Self {
+        Self {
+            node: name.clone(),
+            pool: None,
+            instance_id: None,
+            verdict,
+            bootstrap_failure: None,
+            why: why.into(),
+            state: None,
+            reason: None,
+            rule: None,
+            next: None,
+            next_at: None,
+            needs_person: false,
+        }
+    }
+}

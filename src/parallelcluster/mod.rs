@@ -21,6 +21,6 @@ mod tests;
 
 pub use self::{
     head_node::HeadNode,
-    ports::{Adapted, Host, Shared},
+    ports::{Adapted, Host},
     settings::{Loaded, load, no_effect},
 };

@@ -2,16 +2,14 @@
 
 use chrono::TimeDelta;
 
-use super::{
-    case::{Case, Desk},
-    gate::Closed,
-};
+use super::case::{Case, Desk};
 use crate::{
     config::{Pool, RepairMode},
     model::{
         action::Fence,
         event::Kind,
         instance::Reservation,
+        launch::Ec2Error,
         snapshot::Snapshot,
         time::{Time, human, stamp},
     },
@@ -34,19 +32,18 @@ fn last_call(reservation: &Reservation) -> Option<Time> {
     reservation.ends.filter(|_| reservation.is_block).map(|end| end - lead)
 }
 
-pub fn closed(case: &Case, desk: &Desk) -> Option<Closed> {
+/// Why the node's reservation cannot give it an instance now.
+pub fn obstacle(case: &Case, desk: &Desk) -> Option<Ec2Error> {
     let reservation = reservation(case.pool, desk.snapshot)?;
     let Reservation { id, state, available, .. } = reservation;
-    let closed = if state != "active" {
-        Closed::resting("ReservationNotActive", format!("{id} is {state}"))
+    if state != "active" {
+        Some(Ec2Error::new("ReservationNotActive", format!("{id} is {state}")))
     } else if last_call(reservation).is_some_and(|time| case.now.wall >= time) {
-        Closed::resting("ReservationNotActive", format!("{id} is ending"))
-    } else if *available == 0 && case.pool.is_static() {
-        Closed::resting("ReservationCapacityExceeded", format!("it waits for a slot in {id}"))
+        Some(Ec2Error::new("ReservationNotActive", format!("{id} is ending")))
     } else {
-        return None;
-    };
-    Some(Closed { rule: Some("capacity_reservation"), ..closed })
+        (*available == 0 && case.pool.is_static())
+            .then(|| Ec2Error::new("ReservationCapacityExceeded", format!("it waits for a slot in {id}")))
+    }
 }
 
 pub fn tend(desk: &mut Desk) {

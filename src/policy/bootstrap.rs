@@ -3,7 +3,7 @@
 use super::{
     case::{Backing, Case, Desk},
     finding::{Finding, Jobs, Remedy, Restraint},
-    gpu, health, judge,
+    gpu, health, people, power,
     reason::{self, Claim},
 };
 use crate::model::{memory::Launch, node::Flags, time::human, verdict::BootFailure};
@@ -13,16 +13,16 @@ const REPLACE: Remedy = Remedy::Replace(Jobs::Wait, Restraint::Free);
 pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
     let (node, Some(launch)) = (case.node, case.launch()) else { return Finding::waiting("it is booting") };
     if node.has(Flags::POWER_DOWN) {
-        return health::powering_down();
+        return power::powering_down();
     }
     if let Some(finding) = invalid_registration(case) {
         return finding;
     }
-    if let Some(finding) = judge::stand_off(case, claim).filter(|_| judge::is_drain_hold(case, claim)) {
+    if let Some(finding) = people::stand_off(case, claim).filter(|_| people::is_drain_hold(case, claim)) {
         return finding;
     }
     if launch.marks.doomed {
-        return Finding::unhealthy(judge::cause_so_far(case), REPLACE).with(|it| it.failure = launch.marks.failure);
+        return Finding::unhealthy(case.cause_so_far(), REPLACE).with(|it| it.failure = launch.marks.failure);
     }
     if launch.marks.stranded {
         return Finding::unhealthy("its job no longer waits for it", REPLACE);
@@ -107,8 +107,8 @@ fn still_booting(case: &Case, launch: &Launch, desk: &Desk) -> Finding {
         _ if node.is_down() => {
             Finding::unhealthy(format!("it was set DOWN while booting: {}", node.reason_text()), REPLACE)
         }
-        Some(since) if launch.marks.suspended => judge::powered_down_with_instance(case, since),
-        Some(since) => judge::powered_down_with_instance(
+        Some(since) if launch.marks.suspended => power::powered_down_with_instance(case, since),
+        Some(since) => power::powered_down_with_instance(
             case,
             since + if desk.state_lost { timeouts.replacement } else { timeouts.orphan },
         ),

@@ -7,7 +7,7 @@ use std::{
 
 use chrono::TimeDelta;
 
-use super::{Plan, record};
+use super::{Plan, complaints};
 use crate::{
     config::{Config, Pool},
     model::{
@@ -128,6 +128,11 @@ impl<'a> Case<'a> {
         doubtful.then_some(address)
     }
 
+    /// Why the repair under way began, which our own Reason has since hidden.
+    pub fn cause_so_far(&self) -> String {
+        self.memory.repair.as_ref().map_or("we have begun to take it down".into(), |repair| repair.cause.to_string())
+    }
+
     /// An event about this node and its launch.
     pub fn event(&self, kind: Kind, message: impl Into<String>) -> Event {
         Event::new(self.now.wall, kind, message).node(&self.node.name).pool(&self.pool.name).instance(self.id())
@@ -192,7 +197,7 @@ impl<'a> Desk<'a> {
 
     /// Tells of a lasting problem, but not on every pass.
     pub fn complain(&mut self, subject: &str, event: Event) {
-        self.plan.events.extend(record::complain(self.cluster, subject, event, self.now));
+        self.plan.events.extend(complaints::complain(self.cluster, subject, event, self.now));
     }
 
     /// Whether EC2 was asked about `id` in this pass. If not, the next pass comes at once and asks.

@@ -28,8 +28,8 @@ pub struct Closed {
 
 impl Closed {
     /// Slurm is turned away until further notice.
-    pub fn resting(code: &str, why: String) -> Self {
-        Self { error: Ec2Error::new(code, why), rule: None, until: None, rests: true, needs_person: false }
+    fn resting(error: Ec2Error, rule: &'static str) -> Self {
+        Self { error, rule: Some(rule), until: None, rests: true, needs_person: false }
     }
 
     fn after(refusal: &Refusal, own: bool) -> Self {
@@ -70,12 +70,8 @@ pub fn closed(case: &Case, desk: &Desk) -> Option<Closed> {
         let protected =
             pool.protected.as_ref().filter(|protected| protected.trial.as_ref() != Some(&case.node.name))?;
         let until = Some(protected.last_trial + desk.config.safety.protected_retry);
-        Some(Closed {
-            rule: Some("safety.protect_after"),
-            until,
-            needs_person: true,
-            ..Closed::resting("PoolProtected", protected.why.clone())
-        })
+        let closed = Closed::resting(Ec2Error::new("PoolProtected", protected.why.as_str()), "safety.protect_after");
+        Some(Closed { until, needs_person: true, ..closed })
     };
     let backoff = || {
         pool.backoff
@@ -83,7 +79,8 @@ pub fn closed(case: &Case, desk: &Desk) -> Option<Closed> {
             .filter(|backoff| backoff.until > case.now.steady)
             .map(|backoff| Closed::after(backoff, false))
     };
-    block::closed(case, desk)
+    block::obstacle(case, desk)
+        .map(|error| Closed::resting(error, "capacity_reservation"))
         .or_else(protected)
         .or_else(|| refusal(case).map(|refusal| Closed::after(refusal, true)))
         .or_else(backoff)

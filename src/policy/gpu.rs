@@ -5,7 +5,6 @@ use chrono::TimeDelta;
 use super::{
     case::{Case, Desk},
     finding::{Finding, Jobs, Remedy, Restraint},
-    judge,
     reason::Claim,
 };
 use crate::model::{
@@ -88,7 +87,7 @@ pub fn our_reboot(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
         _ if case.outlasted(Some(reboot.since), limit) => {
             replace(format!("it has not returned from our reboot in {}", human(limit))).rule("timeouts.reboot")
         }
-        RebootStage::Intended => Finding::unhealthy(judge::cause_so_far(case), Remedy::Reboot(Jobs::Wait)),
+        RebootStage::Intended => Finding::unhealthy(case.cause_so_far(), Remedy::Reboot(Jobs::Wait)),
         _ => Finding::waiting("we are rebooting it")
             .suspect()
             .rule("timeouts.reboot")

@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 
 use super::{
     case::{Backing, Case, Desk},
-    finding::{Finding, Jobs, Other, Remedy, Restraint},
-    gpu, judge,
+    finding::{Finding, Jobs, Remedy, Restraint},
+    gpu, people, power,
     reason::{self, Claim},
 };
 use crate::config::Config;
@@ -28,24 +28,20 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
         return Finding::healthy("in service");
     }
     if node.has(Flags::POWER_DOWN) {
-        return powering_down();
+        return power::powering_down();
     }
     invalid_registration(case)
         .filter(|_| !node.has(Flags::MAINTENANCE))
-        .or_else(|| judge::stand_off(case, claim))
+        .or_else(|| people::stand_off(case, claim))
         .or_else(|| doomed(case, claim))
         .or_else(|| gpu::our_reboot(case, claim, desk))
-        .or_else(|| their_reboot(case))
+        .or_else(|| people::their_reboot(case))
         .or_else(|| matches!(case.backing, Backing::Unlisted).then(|| unlisted(case)))
         .or_else(|| gpu::ladder(case, claim, desk))
         .or_else(|| asked_by_reason(case, claim))
         .or_else(|| impaired(case, desk))
         .or_else(|| scheduled_event(case, desk, |_| true))
         .unwrap_or_else(|| if well { Finding::healthy("in service") } else { out_of_service(case, claim, desk.config) })
-}
-
-pub fn powering_down() -> Finding {
-    Finding::waiting("Slurm is about to power it down")
 }
 
 pub fn invalid_registration(case: &Case) -> Option<Finding> {
@@ -61,31 +57,7 @@ pub fn invalid_registration(case: &Case) -> Option<Finding> {
 /// We have set it DOWN to replace it, and were interrupted.
 fn doomed(case: &Case, claim: &Claim) -> Option<Finding> {
     let begun = case.marked(|marks| marks.doomed) && case.node.is_down() && *claim == Claim::Ours;
-    begun.then(|| Finding::unhealthy(judge::cause_so_far(case), Remedy::Replace(Jobs::End, Restraint::Free)))
-}
-
-fn their_reboot(case: &Case) -> Option<Finding> {
-    let node = case.node;
-    let timed_out = reason::ends_with(node, "reboot timed out");
-    let finding = if timed_out && node.answers() && node.slurmd_start > node.reason_time() {
-        return Some(Finding::waiting("it is back from a slow reboot").remedy(Remedy::Resume));
-    } else if reason::ends_with(node, "reboot complete") {
-        Finding::held("it was rebooted with nextstate=down").next("resume it with scontrol")
-    } else if timed_out || node.has(Flags::REBOOT_ISSUED) {
-        let stamped = || node.reason_time().map_or(case.now.steady, |time| case.now.mark(time));
-        let limit = case.pool.timeouts.reboot;
-        let deadline = case.memory.stand_off.map_or_else(stamped, |stand_off| stand_off.since) + limit;
-        match case.now.steady < deadline {
-            true => Finding::waiting("someone is rebooting it").until(deadline),
-            false => Finding::held(format!("someone rebooted it, and it has not returned in {}", human(limit)))
-                .next("look at it, or have it replaced with `nodewarden repair`")
-                .for_a_person(true),
-        }
-        .rule("timeouts.reboot")
-    } else {
-        return node.has(Flags::REBOOT_REQUESTED).then(|| Finding::waiting("someone has asked for a reboot"));
-    };
-    Some(Finding { other: Some(Other::Reboot), ..finding })
+    begun.then(|| Finding::unhealthy(case.cause_so_far(), Remedy::Replace(Jobs::End, Restraint::Free)))
 }
 
 /// Absence is evidence only once it has lasted and the node's slurmd is silent too.

@@ -3,17 +3,18 @@
 use super::{
     bootstrap,
     case::{Backing, Case, Desk},
-    finding::{Finding, Jobs, Other, Remedy, Restraint},
+    finding::{Finding, Jobs, Remedy, Restraint},
     health,
+    people::{is_drain_hold, stand_off},
+    power::{left_over, released},
     reason::{self, Claim},
-    track, vacant,
+    vacant,
 };
 use crate::model::{
     instance::Instance,
     launch::{Ec2Error, ErrorClass},
     memory::Phase,
     node::{Base, Flags},
-    time::Time,
     verdict::{BootFailure, Verdict},
 };
 
@@ -99,14 +100,10 @@ fn by_backing(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
     }
 }
 
-fn released() -> Finding {
-    Finding::waiting("Slurm has powered it down").remedy(Remedy::Release)
-}
-
 fn dead(case: &Case, instance: Option<&Instance>, state: &str) -> Finding {
     let remedy = Remedy::Replace(Jobs::End, Restraint::Free);
     if case.marked(|marks| marks.doomed) {
-        return Finding::unhealthy(cause_so_far(case), remedy);
+        return Finding::unhealthy(case.cause_so_far(), remedy);
     }
     let reason = instance.and_then(|instance| instance.state_reason.as_deref());
     let why = match reason {
@@ -126,62 +123,4 @@ fn dead(case: &Case, instance: Option<&Instance>, state: &str) -> Finding {
         }
         _ => finding.with(|it| it.failure = Some(BootFailure::MissingInstance)),
     }
-}
-
-/// Why the repair under way began, which our own Reason has since hidden.
-pub fn cause_so_far(case: &Case) -> String {
-    case.memory.repair.as_ref().map_or("we have begun to take it down".into(), |repair| repair.cause.to_string())
-}
-
-/// An instance that has served, of a node that Slurm now takes for powered down.
-fn left_over(case: &Case, desk: &Desk) -> Option<Finding> {
-    let since = case.launch()?.marks.off_since?;
-    if case.is_in(Phase::Lost) {
-        let deadline = since + desk.config.safety.slow_release_after;
-        // A job that Slurm gave it would wait for a boot that never comes.
-        let remedy = if case.now.steady >= deadline { Remedy::ReleaseSlowly } else { Remedy::Rest };
-        let finding = Finding::waiting("slurmctld has forgotten that it is up; restart slurmd on it")
-            .suspect()
-            .for_a_person(true)
-            .remedy(remedy);
-        return Some(finding.rule("safety.slow_release_after").until(deadline).next("its instance is released"));
-    }
-    let certain = case.marked(|marks| marks.suspended || marks.doomed) || case.node.has(Flags::POWERING_UP);
-    track::is_power_cycled(case).then(|| match certain {
-        true => released(),
-        false => powered_down_with_instance(case, since + case.pool.timeouts.orphan),
-    })
-}
-
-pub fn powered_down_with_instance(case: &Case, deadline: Time) -> Finding {
-    let finding = Finding::waiting("it is powered down, but its instance runs").rule("timeouts.orphan").until(deadline);
-    if case.now.steady >= deadline {
-        finding.remedy(Remedy::Release)
-    } else {
-        finding.next("its instance is terminated")
-    }
-}
-
-pub fn is_drain_hold(case: &Case, claim: &Claim) -> bool {
-    case.node.is_drained() && *claim == Claim::Unknown
-}
-
-/// People win: their drains and their maintenance reservations keep us out.
-pub fn stand_off(case: &Case, claim: &Claim) -> Option<Finding> {
-    if !is_drain_hold(case, claim) {
-        return case.node.has(Flags::MAINTENANCE).then(|| Finding::held("it is in a maintenance reservation"));
-    }
-    let why = match &case.node.reason {
-        // Slurm's remarks take over the stamp.
-        Some(reason) => match reason.user.as_deref().filter(|_| !reason.text.contains(" : ")) {
-            Some(user) => format!("{user} drained it: {}", reason.text),
-            None => format!("it was drained: {}", reason.text),
-        },
-        None => "it was drained while it booted, and Slurm has erased the Reason".to_owned(),
-    };
-    let finding = Finding::held(why)
-        .rule("reasons.replace")
-        .next("resume it with scontrol, or have it replaced with `nodewarden repair`")
-        .for_a_person(case.memory.stand_off.is_some_and(|stand_off| stand_off.reported));
-    Some(Finding { other: Some(Other::Drain), ..finding })
 }

@@ -9,6 +9,7 @@ mod bootstrap;
 mod breaker;
 mod budget;
 mod case;
+pub mod complaints;
 mod finding;
 mod gate;
 mod gpu;
@@ -18,6 +19,8 @@ mod judge;
 mod matching;
 pub mod orders;
 mod orphans;
+mod people;
+mod power;
 mod protect;
 mod reason;
 pub mod record;
@@ -98,7 +101,7 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
     let mut plan = desk.plan;
     plan.nodes.extend(outsiders.iter().map(|node| NodeReport {
         state: Some(node.state),
-        ..bare_report(&node.name, Verdict::Unmanaged, "it is in no pool")
+        ..NodeReport::bare(&node.name, Verdict::Unmanaged, "it is in no pool")
     }));
     plan.nodes.sort_by(|a, b| a.node.cmp(&b.node));
     plan
@@ -127,23 +130,6 @@ fn note_absent<'a>(desk: &mut Desk<'a>, name: &NodeName, pool: &'a Pool, memory:
         pool: Some(pool.name.clone()),
         instance_id: instance.cloned(),
         needs_person: true,
-        ..bare_report(name, Verdict::Waiting, why)
+        ..NodeReport::bare(name, Verdict::Waiting, why)
     });
-}
-
-fn bare_report(name: &NodeName, verdict: Verdict, why: &'static str) -> NodeReport {
-    NodeReport {
-        node: name.clone(),
-        pool: None,
-        instance_id: None,
-        verdict,
-        bootstrap_failure: None,
-        why: why.into(),
-        state: None,
-        reason: None,
-        rule: None,
-        next: None,
-        next_at: None,
-        needs_person: false,
-    }
 }

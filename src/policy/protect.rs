@@ -2,7 +2,7 @@
 
 use super::{
     case::{Case, Desk},
-    judge, reason,
+    people, reason,
 };
 use crate::model::{event::Kind, memory::Protected, time::human};
 
@@ -58,7 +58,7 @@ pub fn choose_trials(cases: &[Case], desk: &mut Desk) {
             let free = |case: &&Case| {
                 case.launch().is_none()
                     && case.memory.hold.is_none()
-                    && judge::stand_off(case, &reason::claim(case.node, &config.reasons)).is_none()
+                    && people::stand_off(case, &reason::claim(case.node, &config.reasons)).is_none()
             };
             protected.trial = members.find(free).map(|case| case.node.name.clone());
             protected.last_trial = now.steady;

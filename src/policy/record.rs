@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::gate;
+use super::{complaints::complain, gate};
 use crate::{
     config::{Config, Pool},
     model::{
@@ -10,36 +10,14 @@ use crate::{
         event::{Event, Kind},
         hostlist,
         launch::{Ec2Error, ErrorClass, Launched, Order},
-        memory::{ClusterMemory, Hold, Launch, Marks, Memory, Phase, RebootStage},
+        memory::{Hold, Launch, Marks, Memory, Phase, RebootStage},
         names::{InstanceId, NodeName, PoolName},
         time::{Now, human},
-        verdict::label,
     },
 };
 
-/// How often a problem that lasts is mentioned again.
-const REMINDER: TimeDelta = TimeDelta::minutes(30);
 /// How long we keep away from an instance that has termination protection.
 const PROTECTED_FOR: TimeDelta = TimeDelta::hours(4);
-
-/// `event`, unless the same has been said of `subject` lately.
-pub fn complain(cluster: &mut ClusterMemory, subject: &str, event: Event, now: Now) -> Option<Event> {
-    let key = format!("{} {subject}", label(event.event));
-    if cluster.complaints.get(&key).is_some_and(|said| now.since(*said) < REMINDER) {
-        return None;
-    }
-    cluster.complaints.insert(key, now.steady);
-    Some(event)
-}
-
-/// Whether there was a complaint to withdraw.
-pub fn withdraw(cluster: &mut ClusterMemory, kind: Kind, subject: &str) -> bool {
-    !cluster.complaints.is_empty() && cluster.complaints.remove(&format!("{} {subject}", label(kind))).is_some()
-}
-
-pub fn forget_old_complaints(cluster: &mut ClusterMemory, now: Now) {
-    cluster.complaints.retain(|_, said| now.since(*said) < REMINDER * 2);
-}
 
 pub fn step(
     memory: &mut Memory,

@@ -6,9 +6,10 @@ use chrono::TimeDelta;
 
 use super::{
     case::{Backing, Case, Desk},
-    gate, gpu, judge, protect,
+    complaints, gate, gpu,
+    power::is_power_cycled,
+    protect,
     reason::{self, Claim},
-    record,
 };
 use crate::{
     config::{Config, Pool},
@@ -47,7 +48,7 @@ pub fn tidy(memory: &mut Memory, pools: &HashMap<&NodeName, &Pool>, config: &Con
     cluster.orders.retain(|order| config.pool(&order.pool).is_some() && now.since(order.placed) < ORDER_LASTS);
     cluster.ended.retain(|_, when| now.since(*when) < ENDED_FOR);
     cluster.bad_gpus.retain(|_, gpu| now.since(gpu.last) < gpu::REMEMBERED_FOR);
-    record::forget_old_complaints(cluster, now);
+    complaints::forget_old(cluster, now);
 }
 
 pub fn run(cases: &mut [Case], desk: &mut Desk) {
@@ -87,12 +88,6 @@ fn is_forgotten(case: &Case) -> bool {
             && !launch.marks.doomed
             && case.node.slurmd_start < launch.slurmd_start
     }) && is_power_cycled(case)
-}
-
-/// Slurm has powered it down, or thinks so, and we did not see POWERING_DOWN.
-pub fn is_power_cycled(case: &Case) -> bool {
-    let let_go = case.node.address.is_none() || case.marked(|marks| marks.suspended);
-    case.node.has(Flags::POWERED_DOWN) || case.node.has(Flags::POWERING_UP) && let_go
 }
 
 fn note_service(case: &mut Case, desk: &mut Desk) {
@@ -169,7 +164,7 @@ fn note_termination(case: &Case, desk: &mut Desk) {
     };
     if !desk.cluster.ended.contains_key(id) {
         desk.cluster.ended.insert(id.clone(), case.now.steady);
-        let why = judge::cause_so_far(case);
+        let why = case.cause_so_far();
         desk.tell(
             case.event(Kind::InstanceTerminated, format!("terminated {id} of {}: {why}", case.node.name))
                 .with("why", why),

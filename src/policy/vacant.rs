@@ -3,7 +3,7 @@
 use super::{
     case::{Case, Desk},
     finding::{Finding, Remedy},
-    gate, health, judge,
+    gate, health, people, power,
     reason::Claim,
 };
 use crate::model::node::Flags;
@@ -20,13 +20,13 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
         return Finding::waiting("it is powering down");
     }
     if node.has(Flags::POWER_DOWN) {
-        return health::powering_down();
+        return power::powering_down();
     }
     // A reservation keeps us from starting a repair, not from finishing one.
-    let finishing = case.memory.repair.is_some() && !judge::is_drain_hold(case, claim);
+    let finishing = case.memory.repair.is_some() && !people::is_drain_hold(case, claim);
     let at_rest = !case.pool.is_static() && *claim == Claim::Nothing && node.has(Flags::POWERED_DOWN);
     if let Some(finding) =
-        judge::stand_off(case, claim).filter(|_| !finishing && !at_rest && case.memory.asked.is_none())
+        people::stand_off(case, claim).filter(|_| !finishing && !at_rest && case.memory.asked.is_none())
     {
         return finding;
     }

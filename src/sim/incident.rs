@@ -4,37 +4,17 @@ use chrono::TimeDelta;
 
 use super::{
     machine::{Flaw, Machine},
-    world::World,
+    spell::{Spell, describe},
+    world::{ADMIN, ADMIN_REASON, World},
 };
 use crate::model::{
     action::Change,
     instance::InstanceState,
+    names::NodeName,
     node::{Flags, OUR_REASON},
     request::Request,
     time::human,
 };
-
-/// A condition that lasts for a while.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spell {
-    /// Calls fail, lose their replies or are slow; listings lag, or come back empty or short.
-    Flaky,
-    /// The daemon may be killed at any call.
-    Crashes,
-    DaemonAway,
-    DiskFull,
-    SlurmAway,
-    Ec2Away,
-    /// No slurmd can reach slurmctld.
-    Outage,
-    PrologStall,
-    NoCapacity,
-    /// EC2 has one instance left for each call.
-    LittleCapacity,
-    BadImage,
-    /// `ec2:RunInstances` is refused.
-    Denied,
-}
 
 /// Something that happens to one node, or to its instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,9 +67,6 @@ pub enum Incident {
     },
     FleetStart,
 }
-
-pub const ADMIN: &str = "alice";
-pub const ADMIN_REASON: &str = "debugging NCCL";
 
 impl World {
     /// Returns a line for the timeline, unless it was routine or could not happen.
@@ -264,19 +241,50 @@ impl World {
     }
 }
 
-fn describe(spell: Spell) -> &'static str {
-    match spell {
-        Spell::Flaky => "calls to Slurm and EC2 fail, lag or come back short",
-        Spell::Crashes => "the daemon is killed at random moments",
-        Spell::DaemonAway => "the daemon is stopped",
-        Spell::DiskFull => "the head node's disk is full",
-        Spell::SlurmAway => "slurmctld is stopped",
-        Spell::Ec2Away => "EC2 does not answer",
-        Spell::Outage => "a network fault cuts every node off from the head node",
-        Spell::PrologStall => "the shared file system stalls, and every prolog fails",
-        Spell::NoCapacity => "EC2 has no capacity",
-        Spell::LittleCapacity => "EC2 has little capacity",
-        Spell::BadImage => "the launch template names an image with a broken driver",
-        Spell::Denied => "the IAM role may not launch",
+impl World {
+    pub fn give_up(&mut self, nodes: &[NodeName]) {
+        for node in nodes.iter().filter_map(|name| self.slurm.find(name.as_str())).collect::<Vec<_>>() {
+            self.update(node, &Change::Down("nodewarden: no daemon took the request to resume it".into()), "slurm")
+                .expect("DOWN is never refused");
+        }
+    }
+
+    /// From here on the daemon is bound by it.
+    pub fn note_request(&mut self, request: &Request) {
+        self.changed = true;
+        match request {
+            Request::FleetStop { force, .. } => (self.is_stopped, self.stop_is_forced) = (true, *force),
+            Request::FleetStart { .. } => {
+                // What the stop has begun to take down may still go.
+                let begun = |machine: &&mut Machine| {
+                    machine.node.is_some_and(|node| {
+                        self.slurm.records[node].node.is_down() || self.slurm.records[node].node.is_off()
+                    })
+                };
+                self.machines
+                    .iter_mut()
+                    .filter(|_| self.is_stopped)
+                    .filter(begun)
+                    .for_each(|machine| machine.forfeit = Some("the fleet was stopped"));
+                (self.is_stopped, self.stop_is_forced) = (false, false);
+            }
+            Request::Hold { nodes, until, .. } => {
+                let until = Some(*until - self.clock_error);
+                for node in nodes.iter().filter_map(|name| self.slurm.find(name.as_str())).collect::<Vec<_>>() {
+                    self.machine_of(node).into_iter().for_each(|machine| machine.held_until = until);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Admins undo what they did, as they would once told.
+    pub fn calm_down(&mut self) {
+        self.duds.clear();
+        self.machines.iter_mut().for_each(|machine| machine.protected = false);
+        for name in self.config.members().map(|(name, _)| name.to_string()).collect::<Vec<_>>() {
+            self.suffer(&Incident::Node(name, Mishap::AdminResumes));
+        }
+        self.suffer(&Incident::SlurmdsRestarted);
     }
 }

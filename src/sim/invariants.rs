@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    incident::{ADMIN_REASON, Spell},
     machine::{Flaw, Machine},
-    world::{ALONE, TWIN, World},
+    spell::Spell,
+    world::{ADMIN_REASON, ALONE, TWIN, World},
 };
 use crate::model::{
     action::Change,

@@ -7,6 +7,7 @@ mod jobs;
 mod machine;
 mod ports;
 mod scenario;
+mod spell;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -19,14 +20,15 @@ use std::{
 };
 
 use chrono::TimeDelta;
-use incident::{Incident, Spell};
+use incident::Incident;
 use ports::Ports;
 pub use scenario::{Scenario, Script};
+use spell::Spell;
 use world::World;
 
 use crate::{
     daemon::warden::{Mode, Pace, Warden},
-    model::{action::Change, event::Event, request::Request, time::Time, verdict::Verdict},
+    model::{event::Event, request::Request, time::Time, verdict::Verdict},
     store::{self, Filter, Store},
 };
 
@@ -222,53 +224,5 @@ impl Simulation {
             jobs_finished: world.jobs.finished,
             healthy_lost: world.sacrificed.len(),
         })
-    }
-}
-
-impl World {
-    fn give_up(&mut self, nodes: &[crate::model::names::NodeName]) {
-        for node in nodes.iter().filter_map(|name| self.slurm.find(name.as_str())).collect::<Vec<_>>() {
-            self.update(node, &Change::Down("nodewarden: no daemon took the request to resume it".into()), "slurm")
-                .expect("DOWN is never refused");
-        }
-    }
-
-    /// From here on the daemon is bound by it.
-    fn note_request(&mut self, request: &Request) {
-        self.changed = true;
-        match request {
-            Request::FleetStop { force, .. } => (self.is_stopped, self.stop_is_forced) = (true, *force),
-            Request::FleetStart { .. } => {
-                // What the stop has begun to take down may still go.
-                let begun = |machine: &&mut machine::Machine| {
-                    machine.node.is_some_and(|node| {
-                        self.slurm.records[node].node.is_down() || self.slurm.records[node].node.is_off()
-                    })
-                };
-                self.machines
-                    .iter_mut()
-                    .filter(|_| self.is_stopped)
-                    .filter(begun)
-                    .for_each(|machine| machine.forfeit = Some("the fleet was stopped"));
-                (self.is_stopped, self.stop_is_forced) = (false, false);
-            }
-            Request::Hold { nodes, until, .. } => {
-                let until = Some(*until - self.clock_error);
-                for node in nodes.iter().filter_map(|name| self.slurm.find(name.as_str())).collect::<Vec<_>>() {
-                    self.machine_of(node).into_iter().for_each(|machine| machine.held_until = until);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// Admins undo what they did, as they would once told.
-    fn calm_down(&mut self) {
-        self.duds.clear();
-        self.machines.iter_mut().for_each(|machine| machine.protected = false);
-        for name in self.config.members().map(|(name, _)| name.to_string()).collect::<Vec<_>>() {
-            self.suffer(&Incident::Node(name, incident::Mishap::AdminResumes));
-        }
-        self.suffer(&Incident::SlurmdsRestarted);
     }
 }

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use chrono::TimeDelta;
 use rand::RngExt;
 
-use super::{incident::Spell, world::World};
+use super::{spell::Spell, world::World};
 use crate::model::{
     action::{Binding, Change, Fence},
     instance::{Instance, Reservation, Trouble},

@@ -6,8 +6,10 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{
     controller::Settings,
-    incident::{Incident, Mishap, Spell},
+    incident::{Incident, Mishap},
     machine::Flaw,
+    spell::Spell,
+    world::Setup,
 };
 use crate::{
     config::{Config, Pool, PoolKind},
@@ -29,13 +31,6 @@ pub enum Scenario {
     LostState,
     /// Faults and crashes drawn from the seed; then the cluster must recover
     Chaos,
-}
-
-#[derive(Clone)]
-pub struct Setup {
-    pub config: Config,
-    pub slurm: Settings,
-    pub other_launcher: bool,
 }
 
 pub struct Script {

@@ -10,11 +10,10 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{
-    controller::{Call, Controller, Record, Slurmd},
-    incident::{ADMIN, ADMIN_REASON, Spell},
+    controller::{Call, Controller, Record, Settings, Slurmd},
     jobs::Jobs,
     machine::{Flaw, Machine},
-    scenario::Setup,
+    spell::Spell,
 };
 use crate::{
     config::{Config, Pool},
@@ -34,6 +33,16 @@ use crate::{
 pub const ALONE: &str = "it alone was unreachable";
 
 pub const TWIN: &str = "either of two instances of one node may go";
+
+pub const ADMIN: &str = "alice";
+pub const ADMIN_REASON: &str = "debugging NCCL";
+
+#[derive(Clone)]
+pub struct Setup {
+    pub config: Config,
+    pub slurm: Settings,
+    pub other_launcher: bool,
+}
 
 pub struct World {
     /// True time.

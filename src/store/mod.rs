@@ -49,12 +49,6 @@ pub struct Pulse {
     pub steady: Time,
 }
 
-impl Pulse {
-    pub fn now(self) -> Now {
-        Now { steady: self.steady, wall: self.wall }
-    }
-}
-
 /// What one transaction stores.
 pub struct Changes<'a> {
     pub memory: &'a Memory,

@@ -207,18 +207,5 @@ fn open(state_dir: &Path) -> anyhow::Result<Store> {
 
 /// For a node that has no verdict.
 pub fn unseen_report(node: &NodeName) -> NodeReport {
-    NodeReport {
-        node: node.clone(),
-        pool: None,
-        instance_id: None,
-        verdict: Verdict::Unmanaged,
-        bootstrap_failure: None,
-        why: "the daemon has not seen it in Slurm's listing".into(),
-        state: None,
-        reason: None,
-        rule: None,
-        next: None,
-        next_at: None,
-        needs_person: false,
-    }
+    NodeReport::bare(node, Verdict::Unmanaged, "the daemon has not seen it in Slurm's listing")
 }

@@ -7,11 +7,12 @@ use clap::ValueEnum;
 
 use super::{
     Entry, Scenario, Simulation,
-    incident::{Incident, Mishap, Spell},
+    incident::{Incident, Mishap},
     machine::Flaw,
     play,
-    scenario::{DYNAMIC, STATIC, Setup, job, minutes, on_static},
-    world::World,
+    scenario::{DYNAMIC, STATIC, job, minutes, on_static},
+    spell::Spell,
+    world::{Setup, World},
 };
 use crate::{
     model::{

@@ -10,7 +10,7 @@ use crate::{
     },
     sim::{
         controller::{Controller, Record, Slurmd},
-        scenario::Setup,
+        world::Setup,
     },
 };
 
