@@ -22,7 +22,6 @@ pub struct Instance {
     pub state: String,
     /// Empty unless it was launched through the API.
     pub template: String,
-    pub reboots: u32,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,8 +1,5 @@
 //! A throw-away cluster for each test: Slurm, EC2, the machines in between, and the daemon.
 
-// Each test uses a few of these tools, and which ones changes as tests come and go.
-#![allow(dead_code, unused_imports)]
-
 mod checks;
 mod config;
 mod daemon;
