@@ -60,12 +60,12 @@ class Machine:
             text=True,
         )
 
-    def check(self, status: int, *args: str) -> tuple[float, float]:
-        """Seconds, and peak memory in MiB."""
+    def check(self, status: int, *args: str) -> tuple[float, float, float]:
+        """Seconds on the clock, seconds of CPU, and peak memory in MiB."""
         started = time.monotonic()
         _, ended, usage = os.wait4(self.start("check", *args).pid, 0)
         assert os.waitstatus_to_exitcode(ended) == status
-        return time.monotonic() - started, usage.ru_maxrss / 1024
+        return time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def show(name: str, values: list[float]) -> None:
@@ -74,8 +74,10 @@ def show(name: str, values: list[float]) -> None:
 
 def check_time(machine: Machine) -> None:
     machine.log.write_text(NOISE * 3000)
-    show("check, 3,000 log lines (s)", [machine.check(0, f"--expect={GPUS}")[0] for _ in range(20)])
-    show("the same, asking Slurm for the count (s)", [machine.check(0)[0] for _ in range(20)])
+    for name, args in ("check, 3,000 log lines", [f"--expect={GPUS}"]), ("the same, asking Slurm for the count", []):
+        runs = [machine.check(0, *args) for _ in range(20)]
+        for column, unit in enumerate(["s", "CPU s"]):
+            show(f"{name} ({unit})", [run[column] for run in runs])
 
 
 def long_logs(machine: Machine) -> None:
@@ -84,8 +86,8 @@ def long_logs(machine: Machine) -> None:
             # In pieces, since a child's peak memory starts at its parent's.
             log.writelines(line * 1000 for _ in range(1000))
         runs = [machine.check(status, "--only=kernel-log") for _ in range(5)]
-        show(f"a million {name} (s)", [seconds for seconds, _ in runs])
-        show(f"a million {name} (MiB, at most)", [memory for _, memory in runs])
+        for column, unit in enumerate(["s", "CPU s", "MiB, at most"]):
+            show(f"a million {name} ({unit})", [run[column] for run in runs])
 
 
 def cpu_seconds(pid: int) -> float:
@@ -137,21 +139,17 @@ def report_to_termination(machine: Machine) -> None:
     subprocess.Popen([machine.binary, f"--config={machine.root}/head.toml", "run"], stderr=subprocess.DEVNULL)
     machine.log.write_text(XID.format(64))
 
-    def terminations() -> list[float]:
+    def times_of(action: str) -> list[float]:
         with urllib.request.urlopen(f"{url}/control") as reply:
-            return [call["time"] for call in json.load(reply)["calls"] if call["action"] == "TerminateInstances"]
-
-    def is_booting() -> bool:
-        node = scontrol("show", "node", NODE)
-        return "NodeAddr=127." in node and "DRAIN" not in node
+            return [call["time"] for call in json.load(reply)["calls"] if call["action"] == action]
 
     def once(earlier: int) -> float:
-        wait("the node boots", is_booting)
-        time.sleep(1 + 5 * random.random())
+        wait("the node has a new instance", lambda: len(times_of("RunInstances")) > earlier)
+        time.sleep(3 + 5 * random.random())
         machine.check(1, "--report", "--only=kernel-log")
         reported = time.time()
-        wait("it is terminated", lambda: len(terminations()) > earlier)
-        return terminations()[earlier] - reported
+        wait("it is terminated", lambda: len(times_of("TerminateInstances")) > earlier)
+        return times_of("TerminateInstances")[earlier] - reported
 
     show("report at boot to TerminateInstances (s)", [once(run) for run in range(5)])
 
