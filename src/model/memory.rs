@@ -205,6 +205,7 @@ pub struct StandOff {
 #[serde(default)]
 pub struct PoolMemory {
     pub breaker: Option<Breaker>,
+    pub breaker_closed: Option<Time>,
     /// Bootstrap failures in a row.
     pub failures: u32,
     pub good_image: Option<Arc<str>>,

@@ -95,7 +95,8 @@ pub fn update(cases: &[Case], findings: &[Finding], orphans: u32, desk: &mut Des
                 tend(pool, &members, cluster_trips, desk);
             }
             (None, true) => {
-                desk.pool_mut(pool).breaker = None;
+                let (now, memory) = (desk.now.steady, desk.pool_mut(pool));
+                (memory.breaker, memory.breaker_closed) = (None, Some(now));
                 desk.tell(
                     desk.event(
                         Kind::BreakerClosed,

@@ -14,7 +14,7 @@ use crate::model::{
     instance::Trouble,
     memory::Phase,
     node::Flags,
-    time::{human, stamp},
+    time::{Time, human, stamp},
 };
 
 const REPLACE: Remedy = Remedy::Replace(Jobs::Wait, Restraint::Gated);
@@ -156,14 +156,22 @@ fn recall_grace(config: &Config) -> TimeDelta {
     config.poll * 6
 }
 
-/// Slurm has only just given up on it, or we have only just made Slurm try again.
+/// Slurm has only just given up on it, or we have only just made Slurm try again, and no outage has ended since.
 pub fn silence_is_fresh(case: &Case, desk: &Desk) -> bool {
-    let recalled = case.launch().and_then(|launch| launch.marks.recalled);
-    let just_now = TimeDelta::seconds(-2)..=(desk.config.poll * 3).max(TimeDelta::seconds(10));
-    let gave_up = case.node.reason_time().filter(|_| reason::ends_with(case.node, "Not responding"));
+    let (now, config) = (case.now, desk.config);
+    let fresh = |tried: Option<Time>, lasts: TimeDelta| {
+        tried >= desk.pool(case.pool).breaker_closed
+            && tried.is_some_and(|tried| (TimeDelta::zero()..lasts).contains(&now.since(tried)))
+    };
+    // Slurm stamps by the wall clock.
+    let gave_up = case
+        .node
+        .reason_time()
+        .filter(|_| reason::ends_with(case.node, "Not responding"))
+        .map(|stamp| now.steady - (now.wall - stamp));
     desk.snapshot.one_off
-        || gave_up.is_some_and(|time| just_now.contains(&(case.now.wall - time)))
-        || recalled.is_some() && !case.outlasted(recalled, recall_grace(desk.config) * 2)
+        || fresh(gave_up, (config.poll * 3).max(TimeDelta::seconds(10)))
+        || fresh(case.launch().and_then(|launch| launch.marks.recalled), recall_grace(config) * 2)
 }
 
 /// Silence is a fault only once Slurm has given up on it.

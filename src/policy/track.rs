@@ -201,6 +201,7 @@ fn note_repair(case: &mut Case) {
     case.advance(|progress| {
         let completing = node.state.base == Base::Idle && node.has(Flags::COMPLETING);
         progress.completing_since = completing.then(|| progress.completing_since.unwrap_or(now));
+        progress.reboot.take_if(|_| node.in_service());
         let Some(reboot) = &mut progress.reboot else { return };
         match reboot.stage {
             RebootStage::Intended if pending => reboot.stage = RebootStage::Sent,

@@ -150,11 +150,11 @@ impl Record {
         Ok(())
     }
 
-    /// A slurmd has started. Returns false if Slurm ignores it.
-    pub fn register(&mut self, slurmd: Slurmd, now: Now) -> bool {
+    /// A slurmd has started.
+    pub fn register(&mut self, slurmd: Slurmd, now: Now) {
         let node = &self.node;
         if node.has(Flags::POWERING_DOWN) || node.has(Flags::POWERING_UP) && slurmd.booted < self.since {
-            return false;
+            return;
         }
         let expected = node.has(Flags::POWERING_UP | Flags::POWERED_DOWN);
         let rebooted = self.booted != Some(slurmd.booted);
@@ -185,7 +185,6 @@ impl Record {
             }
             self.explain("gres/gpu count reported lower than configured (7 < 8)", "slurm", now);
         }
-        true
     }
 
     fn hear(&mut self, slurmd: Slurmd, now: Now) {

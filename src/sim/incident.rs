@@ -171,7 +171,7 @@ impl World {
                 format!("it is unreachable for {}", human(length))
             }
             Mishap::Unlisted(length) => {
-                (machine.hidden_since, machine.visible_at) = (Some(now), now + length);
+                machine.visible_at = now + length;
                 format!("EC2 does not list its instance for {}", human(length))
             }
             Mishap::Reboots if sound => {

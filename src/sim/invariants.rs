@@ -26,7 +26,7 @@ impl World {
     fn excuse(&self, machine: &Machine) -> Option<&'static str> {
         let node = self.node_of(machine);
         let age = self.time - machine.instance.launched;
-        let unused = !machine.served || !machine.in_service;
+        let unused = !machine.in_service;
         match machine.flaw {
             Some(_) => Some("it is broken"),
             None if machine.unreachable_until > Some(self.time) && node.is_some_and(Node::is_down) => Some(ALONE),
@@ -134,11 +134,10 @@ impl World {
             if in_service && machine.forfeit == Some(ALONE) {
                 machine.forfeit = None;
             }
-            if machine.hidden_since.is_some_and(|since| {
-                machine.visible_at > self.time
-                    && self.time - since >= self.config.timeouts.missing_instance / 2
-                    && !in_service
-            }) {
+            if machine
+                .hidden_since
+                .is_some_and(|since| self.time - since >= self.config.timeouts.missing_instance / 2 && !in_service)
+            {
                 (machine.untraceable, machine.forfeit) = (true, Some("EC2 hid it while it was silent"));
             }
         }

@@ -45,7 +45,7 @@ pub struct Machine {
     pub flaw: Option<Flaw>,
     /// Its agent has told Slurm of the flaw in this boot.
     pub reported: bool,
-    pub served: bool,
+
     /// EC2 does not list it before then.
     pub visible_at: Time,
     pub unreachable_until: Option<Time>,
@@ -62,7 +62,10 @@ pub struct Machine {
     pub held_until: Option<Time>,
     /// It is out of service because of an outage or a stall.
     pub shares_a_fault: bool,
+    /// Since when every reply has left it out.
     pub hidden_since: Option<Time>,
+    /// The daemon has had the chance to see it in service.
+    pub noticed: bool,
     /// EC2 hid it for long while its slurmd was silent.
     pub untraceable: bool,
 }
@@ -89,7 +92,7 @@ impl Machine {
             slurmd: None,
             flaw: None,
             reported: false,
-            served: false,
+
             visible_at: now,
             unreachable_until: None,
             ended: None,
@@ -102,6 +105,7 @@ impl Machine {
             held_until: None,
             shares_a_fault: false,
             hidden_since: None,
+            noticed: false,
             untraceable: false,
         }
     }

@@ -159,12 +159,7 @@ impl Ec2 for Ports {
     async fn list(&self, query: Query<'_>) -> Result<Vec<Instance>, Ec2Error> {
         self.ec2(|world| {
             let empty = world.under(Spell::Flaky) && world.chance(5);
-            let visible = world
-                .machines
-                .iter()
-                .filter(|machine| !empty && machine.visible_at <= world.time)
-                .map(|machine| &machine.instance);
-            let wanted = |instance: &&Instance| match query {
+            let wanted = |instance: &Instance| match query {
                 Query::All => instance.ours && !instance.addresses.is_empty(),
                 Query::NotRunning => instance.ours && !instance.is_running(),
                 Query::Ids(ids) => ids.contains(&instance.id),
@@ -172,7 +167,13 @@ impl Ec2 for Ports {
                     instance.ours && instance.addresses.iter().any(|address| addresses.contains(address))
                 }
             };
-            Ok(visible.filter(wanted).cloned().collect())
+            let mut listed = Vec::new();
+            for machine in world.machines.iter_mut().filter(|machine| wanted(&machine.instance)) {
+                let hidden = empty || machine.visible_at > world.time;
+                machine.hidden_since = hidden.then(|| machine.hidden_since.unwrap_or(world.time));
+                listed.extend((!hidden).then(|| machine.instance.clone()));
+            }
+            Ok(listed)
         })
         .await
     }

@@ -215,7 +215,7 @@ impl World {
                 has_all_gpus,
             };
             (machine.named, machine.slurmd, self.changed) = (true, Some(slurmd), true);
-            machine.served |= self.slurm.records[node].register(slurmd, now);
+            self.slurm.records[node].register(slurmd, now);
             self.jobs.requeue_broken(&mut self.slurm.records, now.steady);
         }
     }
@@ -299,7 +299,7 @@ impl World {
                         .for_each(|machine| machine.forfeit = Some("Slurm powered its node down"));
                     self.requests.extend((!self.other_launcher).then(|| Request::Suspend { nodes: vec![name] }));
                 }
-                (Call::ResumeFailed, Some(machine)) if !machine.served => {
+                (Call::ResumeFailed, Some(machine)) if !machine.noticed => {
                     machine.forfeit = Some("it outlasted ResumeTimeout")
                 }
                 (Call::GaveUp, Some(machine)) if machine.unreachable_until > Some(time) => {

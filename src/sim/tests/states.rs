@@ -68,7 +68,7 @@ fn the_model_follows_the_script() {
                         started: stage.time,
                         has_all_gpus: boot == "boot",
                     };
-                    assert!(stage.slurm.records[0].register(*stage.slurmd.insert(slurmd), Now::at(stage.time)));
+                    stage.slurm.records[0].register(*stage.slurmd.insert(slurmd), Now::at(stage.time));
                 }
                 ("kill", _) => stage.slurmd = None,
                 ("reboot", _) => stage.slurm.records[0].set(Flags::REBOOT_REQUESTED),
