@@ -9,7 +9,7 @@ use crate::{
     model::{ports::Slurm, verdict::label},
     parallelcluster::{
         self, Loaded,
-        switch_back::{Loss, terminates},
+        switch_back::{Loss, loss},
     },
     slurm::Scontrol,
 };
@@ -24,18 +24,11 @@ pub struct Args {
 pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     let Loaded { config, head_node } = parallelcluster::load(path)?;
     let conf = head_node.with_context(|| format!("{} has no [parallelcluster] table", path.display()))?.conf;
-    let listing = Scontrol::new(&config.slurm).nodes().await?;
+    let slurm = Scontrol::new(&config.slurm);
+    let (listing, by_id) = (slurm.nodes().await?, slurm.takes_instance_ids().await?);
     let managed: BTreeSet<_> = config.members().map(|(node, _)| node).collect();
-    let backed = listing.nodes.iter().filter(|node| managed.contains(&node.name) && node.address.is_some());
-    let losses = backed.filter_map(|node| {
-        Some(Loss {
-            node: &node.name,
-            when: terminates(node.state, &conf)?,
-            state: node.state,
-            reason: node.reason_text(),
-        })
-    });
-    let losses: Vec<_> = losses.collect();
+    let nodes = listing.nodes.iter().filter(|node| managed.contains(&node.name));
+    let losses: Vec<_> = nodes.filter_map(|node| loss(node, &conf, by_id)).collect();
     match args.format {
         Format::Table => output::print(text(&losses))?,
         Format::Json => output::json(&serde_json::json!({"nodes": losses}))?,
@@ -45,7 +38,7 @@ pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
 
 fn text(losses: &[Loss]) -> String {
     if losses.is_empty() {
-        return "No node with an instance is down or drained, so clustermgtd can take over.".into();
+        return "clustermgtd can take over: Slurm shows no node whose instance it would terminate.".into();
     }
     let rows = losses.iter().map(|loss| {
         [loss.node.to_string(), label(loss.when).replace('_', " "), loss.state.to_string(), loss.reason.into()]

@@ -6,6 +6,7 @@ use super::outlets::Outlets;
 use crate::{
     ec2::Aws,
     model::{
+        action::Binding,
         event::Level,
         launch::Ec2Error,
         names::InstanceId,
@@ -32,6 +33,10 @@ impl Host for Tools {
 
     async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError> {
         self.slurm.inactive_partitions().await
+    }
+
+    async fn set_instance_ids(&self, bindings: &[Binding]) -> Result<(), SlurmError> {
+        if self.slurm.takes_instance_ids().await? { self.slurm.bind(bindings).await } else { Ok(()) }
     }
 
     async fn console(&self, id: &InstanceId) -> Result<Option<String>, Ec2Error> {

@@ -23,12 +23,13 @@ use super::{
 use crate::{
     config::{Config, RepairMode},
     model::{
+        action::Binding,
         event::{Kind, Level},
         hostlist,
         memory::ClusterMemory,
         request::Request,
         time::{Now, Time},
-        verdict::NodeReport,
+        verdict::{NodeReport, Verdict},
     },
 };
 
@@ -77,6 +78,7 @@ impl<H: Host> HeadNode<H> {
             registry: Registry::new(sdk),
             events: Default::default(),
             reservations: Default::default(),
+            nameless: Default::default(),
         };
         Self {
             host,
@@ -139,6 +141,7 @@ impl<H: Host> HeadNode<H> {
         if events.iter().any(|event| event.event == Kind::PoolProtected) {
             self.last_round = None;
         }
+        self.restore_instance_ids(reports, now).await;
         let mut entries = alarms::counts(&events);
         if self.in_round {
             entries.push(alarms::heartbeat(now.wall));
@@ -243,6 +246,20 @@ impl<H: Host> HeadNode<H> {
         self.host
             .log(Level::Warning, &format!("Setting cluster into protected mode. Mend the cause, then run {RESTART}"));
         None
+    }
+
+    /// A slurmd that starts without `--instance-id` erases it, and after a switch back that would cost the instance.
+    async fn restore_instance_ids(&mut self, reports: &[NodeReport], now: Now) {
+        let nameless = self.shared.nameless.take();
+        let healthy = reports.iter().filter(|report| report.verdict == Verdict::Healthy);
+        let bindings = healthy.filter_map(|NodeReport { node, instance_id, .. }| {
+            Some(Binding { address: *nameless.get(node)?, node: node.clone(), instance: instance_id.clone()? })
+        });
+        let bindings: Vec<_> = bindings.collect();
+        if !bindings.is_empty() && !self.stance.only_watches {
+            let done = self.host.set_instance_ids(&bindings).await;
+            self.or_complain("ids", done.context("cannot set the nodes' InstanceId"), now);
+        }
     }
 
     async fn tend_blocks(&mut self, now: Now) {

@@ -1,6 +1,6 @@
 //! Where the adapter meets the rest: what it needs of the daemon, and what it changes about Slurm and EC2.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, net::IpAddr, rc::Rc};
 
 use super::{conf::Conf, registry::Registry};
 use crate::model::{
@@ -18,6 +18,8 @@ use crate::model::{
 pub trait Host {
     async fn scontrol(&self, args: &[&str]) -> Result<String, SlurmError>;
     async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError>;
+    /// Does nothing on a Slurm too old for a `clustermgtd` that needs them.
+    async fn set_instance_ids(&self, bindings: &[Binding]) -> Result<(), SlurmError>;
     async fn console(&self, id: &InstanceId) -> Result<Option<String>, Ec2Error>;
     fn slurm_time(&self, text: &str) -> Option<Time>;
     fn log(&self, level: Level, message: &str);
@@ -30,6 +32,8 @@ pub struct Shared {
     pub(super) events: RefCell<Vec<Event>>,
     /// EC2's latest word.
     pub(super) reservations: RefCell<Vec<Reservation>>,
+    /// The nodes that have an address in Slurm, but no `InstanceId`.
+    pub(super) nameless: RefCell<BTreeMap<NodeName, IpAddr>>,
 }
 
 impl Shared {
@@ -56,7 +60,12 @@ impl<S: Slurm> Slurm for Adapted<S> {
     }
 
     async fn nodes(&self) -> Result<Listing, SlurmError> {
-        self.0.nodes().await
+        let listing = self.0.nodes().await?;
+        if let Some(shared) = &self.1 {
+            let nameless = listing.nodes.iter().filter(|node| node.instance_id.is_none());
+            shared.nameless.replace(nameless.filter_map(|node| Some((node.name.clone(), node.address?))).collect());
+        }
+        Ok(listing)
     }
 
     async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError> {

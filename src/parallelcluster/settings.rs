@@ -149,5 +149,8 @@ fn configured(mut pool: Pool, conf: &Conf) -> Pool {
     if !(conf.switches.terminate_drained && conf.switches.terminate_down) {
         pool.repair = RepairMode::Ask;
     }
+    if !conf.switches.management {
+        pool.repair = RepairMode::Off;
+    }
     pool
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::conf::Conf;
 use crate::model::{
     names::NodeName,
-    node::{Base, Flags, State},
+    node::{Base, Flags, Node, State},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -23,6 +23,16 @@ pub struct Loss<'a> {
     pub when: When,
     pub state: State,
     pub reason: &'a str,
+}
+
+/// `by_id` is for a `clustermgtd` that knows a node's instance only by its `InstanceId`.
+pub fn loss<'a>(node: &'a Node, conf: &Conf, by_id: bool) -> Option<Loss<'a>> {
+    node.address?;
+    let (when, reason) = match by_id && node.instance_id.is_none() && !node.is_off() && conf.switches.management {
+        true => (When::AtOnce, "Slurm has no InstanceId for it"),
+        false => (terminates(node.state, conf)?, node.reason_text()),
+    };
+    Some(Loss { node: &node.name, when, state: node.state, reason })
 }
 
 /// For a node that has an instance.

@@ -77,6 +77,11 @@ impl Scontrol {
         Ok(*self.version.get_or_init(|| parse::version(&String::from_utf8_lossy(&reply))))
     }
 
+    /// Whether `bind` sets `InstanceId`.
+    pub async fn takes_instance_ids(&self) -> Result<bool, SlurmError> {
+        Ok(self.version().await? >= Some(PAIRS_INSTANCE_IDS))
+    }
+
     /// Runs one `scontrol` command for each batch. A refusal does not keep the later batches from their turn.
     async fn in_batches<T>(&self, items: &[T], args: impl Fn(&[T]) -> Vec<String>) -> Result<(), SlurmError> {
         let mut outcome = Ok(());
@@ -121,7 +126,7 @@ impl Slurm for Scontrol {
     }
 
     async fn bind(&self, bindings: &[Binding]) -> Result<(), SlurmError> {
-        let with_ids = self.version().await? >= Some(PAIRS_INSTANCE_IDS);
+        let with_ids = self.takes_instance_ids().await?;
         self.in_batches(bindings, |batch| bind_args(batch, self.names_hosts, with_ids)).await
     }
 

@@ -23,7 +23,7 @@ pub fn check(config: &Config, slurm_user: Option<Uid>, checks: &mut Vec<Check>) 
     checks.extend(config.hooks.iter().map(hook));
 }
 
-fn folder(name: &str, path: &Path) -> Check {
+pub fn folder(name: &str, path: &Path) -> Check {
     let shown = path.display();
     let nearest = path.ancestors().find(|path| path.exists()).unwrap_or(path);
     let remedy = format!("as root, run: install -d -m 750 -o {} {shown}", Uid::effective());

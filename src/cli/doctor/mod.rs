@@ -12,7 +12,10 @@ use super::{
     Answer, Format,
     output::{self, Style},
 };
-use crate::model::{hostlist, names::NodeName, text::printable, verdict::label};
+use crate::{
+    model::{hostlist, names::NodeName, text::printable, verdict::label},
+    parallelcluster::{self, Loaded},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,12 +57,14 @@ impl Check {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
-    let config = super::load(path)?;
+    let Loaded { config, head_node } = parallelcluster::load(path)?;
     let size = format!("{} nodes in {} pools", config.members().count(), config.pools.len());
     let mut checks = vec![Check::ok("config", format!("{}: {size}", path.display()))];
     let seen = slurm::check(&config, &mut checks).await;
     ec2::check(&config, seen.as_ref().map(|seen| &seen.listing), &mut checks).await;
-    host::check(&config, seen.as_ref().and_then(|seen| seen.user), &mut checks);
+    // On ParallelCluster Slurm runs no program of ours, and the state folder is pcluster-admin's.
+    host::check(&config, seen.as_ref().and_then(|seen| seen.user).filter(|_| head_node.is_none()), &mut checks);
+    checks.extend(head_node.and_then(|it| Some(host::folder("heartbeat folder", it.conf.heartbeat.parent()?))));
 
     let ready = checks.iter().all(|check| check.status != Status::Failed);
     match args.format {
