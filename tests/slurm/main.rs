@@ -15,6 +15,7 @@ mod gpu;
 mod moto;
 mod operating;
 mod packages;
+mod parallelcluster;
 mod promptness;
 mod repair;
 mod restraint;

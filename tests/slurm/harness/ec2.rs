@@ -22,6 +22,7 @@ pub struct Instance {
     pub state: String,
     /// Empty unless it was launched through the API.
     pub template: String,
+    pub launched: f64,
 }
 
 #[derive(Debug, Deserialize)]

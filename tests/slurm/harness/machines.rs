@@ -33,6 +33,7 @@ struct State {
     next_way: BTreeMap<String, Boot>,
     /// The ways that `next_way` gave to instances.
     instance_ways: BTreeMap<String, Boot>,
+    gives_ids: bool,
     /// By node name.
     booted: BTreeMap<String, Instance>,
 }
@@ -59,6 +60,11 @@ impl Machines {
     /// How the node's next instance boots; those after it boot as before.
     pub fn boot_once(&self, node: &str, way: Boot) {
         self.state.lock().unwrap().next_way.insert(node.to_owned(), way);
+    }
+
+    /// From now on each slurmd starts with `--instance-id`, which 22.05 lacks.
+    pub fn give_instance_ids(&self) {
+        self.state.lock().unwrap().gives_ids = true;
     }
 
     /// The instance on which the node's slurmd runs.
@@ -122,7 +128,8 @@ impl State {
             return;
         }
         let gpus = if way == Boot::TooFewGpus { "LAB_GPUS=1" } else { "LAB_GPUS=2" };
-        run("env", &[gpus, "lab-node", "boot", &node, &instance.ip]);
+        let id: &[&str] = if self.gives_ids { &["--instance-id", &instance.id] } else { &[] };
+        run("env", &[&[gpus, "lab-node", "boot", &node, &instance.ip], id].concat());
         self.booted.insert(node, instance);
     }
 

@@ -53,10 +53,14 @@ impl Slurm {
     /// to an address where nothing listens.
     pub(super) fn undo_debians_dns_patch(self) {
         if run("scontrol", &["--version"]).contains(" 22.05") {
-            let lines: String = self.all_nodes().iter().map(|node| format!("127.0.0.9 {}\n", node.name)).collect();
-            let mut hosts = File::options().append(true).open(format!("{LAB}/etc/hosts")).unwrap();
-            hosts.write_all(lines.as_bytes()).unwrap();
+            self.resolve_node_names();
         }
+    }
+
+    pub fn resolve_node_names(self) {
+        let lines: String = self.all_nodes().iter().map(|node| format!("127.0.0.9 {}\n", node.name)).collect();
+        let mut hosts = File::options().append(true).open(format!("{LAB}/etc/hosts")).unwrap();
+        hosts.write_all(lines.as_bytes()).unwrap();
     }
 
     /// One line a node; nothing while slurmctld is down.
@@ -64,7 +68,7 @@ impl Slurm {
         Finished::from(Command::new("sinfo").args(SINFO).output().unwrap()).stdout
     }
 
-    pub(super) fn all_nodes(self) -> Vec<Node> {
+    pub fn all_nodes(self) -> Vec<Node> {
         self.table().lines().filter_map(Node::parse).collect()
     }
 

@@ -1,0 +1,6 @@
+//! On a head node laid out as ParallelCluster's, beside the real `clustermgtd` and `slurm_resume`.
+
+mod differential;
+mod fleet;
+mod head;
+mod switch;
