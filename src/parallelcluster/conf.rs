@@ -210,7 +210,10 @@ impl Keys {
     }
 
     fn required(&mut self, key: &'static str) -> anyhow::Result<String> {
-        self.text(key).with_context(|| format!("{}: {key} is missing from [clustermgtd]", self.theirs.place))
+        // Python takes quotes and a trailing comment as part of the value, which then names nothing.
+        let parse = |text: &str| (!text.starts_with(['"', '\'']) && !text.contains(['#', ';'])).then(|| text.into());
+        let value = self.parsed(key, "a bare value, without quotes or a comment", parse)?;
+        value.with_context(|| format!("{}: {key} is missing from [clustermgtd]", self.theirs.place))
     }
 
     fn parsed<T>(&mut self, key: &'static str, what: &str, parse: fn(&str) -> Option<T>) -> anyhow::Result<Option<T>> {

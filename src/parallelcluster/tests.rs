@@ -9,11 +9,16 @@ use super::{
     heartbeat::Heartbeat,
     load,
     pools::Group,
-    switch_back::{When, terminates},
+    switch_back::{When, loss, terminates},
 };
 use crate::{
     config::{PoolKind, RepairMode},
-    model::{hostlist, instance::Reservation, node::State, time::Time},
+    model::{
+        hostlist,
+        instance::Reservation,
+        node::{Node, State},
+        time::Time,
+    },
 };
 
 const CONF: &str = "[clustermgtd]\ncluster_name = demo\nregion = eu-west-1\nproxy = NONE\nhosted_zone =\n\
@@ -94,6 +99,7 @@ fn a_conf_from_another_editor_means_the_same() {
 fn an_error_names_the_file_and_the_key() {
     for (file, text, expected) in [
         ("conf", CONF.replace("region", "reigon"), "conf: region is missing"),
+        ("conf", CONF.replace("demo", "demo # ours"), "conf: cluster_name: \"demo # ours\" is not a bare value"),
         ("conf", format!("{CONF}loop_time = 1m"), "conf: loop_time: \"1m\" is not a number of seconds"),
         ("conf", format!("{CONF}loop_time = nan"), "conf: loop_time: \"nan\""),
         ("conf", format!("{CONF}terminate_down_nodes = maybe"), "conf: terminate_down_nodes: \"maybe\""),
@@ -178,4 +184,12 @@ fn the_switch_back_follows_clustermgtds_switches() {
             "{state}"
         );
     }
+}
+
+#[test]
+fn a_node_without_an_instance_id_is_lost_only_where_ids_are_matched() {
+    let conf = Head::new().load("").unwrap().head_node.unwrap().conf;
+    let mut node = Node::new("q-st-a-1".parse().unwrap(), State::parse("IDLE"));
+    node.address = "10.0.0.9".parse().ok();
+    assert_eq!([true, false].map(|by_id| loss(&node, &conf, by_id).map(|it| it.when)), [Some(When::AtOnce), None]);
 }
