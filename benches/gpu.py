@@ -7,17 +7,14 @@ Needs cc, and the Slurm installations that `tests/run --install` makes. All sett
 """
 
 import argparse
-import json
 import os
 import random
 import statistics
 import subprocess
-import sys
 import time
-import urllib.request
 from pathlib import Path
 
-from resume import LAB, scontrol, start_stub, wait
+from lab import CACHE, LAB, Stub, run_in_lab, scontrol, wait
 
 GPUS = 8
 NODE = "gpu-st-g5-1"
@@ -127,7 +124,7 @@ def line_to_drain(machine: Machine) -> float:
 
 def report_to_termination(machine: Machine) -> None:
     """A booting node reports Xid 64 at a random point of the daemon's poll."""
-    url = os.environ["AWS_ENDPOINT_URL"] = start_stub(machine.root)
+    stub = Stub()
     machine.write(
         "head.toml",
         f"""
@@ -139,17 +136,13 @@ def report_to_termination(machine: Machine) -> None:
     subprocess.Popen([machine.binary, f"--config={machine.root}/head.toml", "run"], stderr=subprocess.DEVNULL)
     machine.log.write_text(XID.format(64))
 
-    def times_of(action: str) -> list[float]:
-        with urllib.request.urlopen(f"{url}/control") as reply:
-            return [call["time"] for call in json.load(reply)["calls"] if call["action"] == action]
-
     def once(earlier: int) -> float:
-        wait("the node has a new instance", lambda: len(times_of("RunInstances")) > earlier)
+        wait("the node has a new instance", lambda: len(stub.times_of("RunInstances")) > earlier)
         time.sleep(3 + 5 * random.random())
         machine.check(1, "--report", "--only=kernel-log")
         reported = time.time()
-        wait("it is terminated", lambda: len(times_of("TerminateInstances")) > earlier)
-        return times_of("TerminateInstances")[earlier] - reported
+        wait("it is terminated", lambda: len(stub.times_of("TerminateInstances")) > earlier)
+        return stub.times_of("TerminateInstances")[earlier] - reported
 
     show("report at boot to TerminateInstances (s)", [once(run) for run in range(5)])
 
@@ -158,13 +151,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path, help="a release build")
     parser.add_argument("--idle", type=int, default=120, help="seconds to watch the idle agent")
-    parser.add_argument("--slurm", default="/var/cache/nodewarden-tests/slurm-trixie", help="a Slurm installation")
+    parser.add_argument("--slurm", type=Path, default=CACHE / "slurm-trixie", help="a Slurm installation")
     args = parser.parse_args()
     if "LAB" not in os.environ:
-        keys = {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": "bench", "AWS_EC2_METADATA_DISABLED": "true"}
-        inner = [sys.executable, os.path.abspath(__file__), str(args.binary.resolve()), f"--idle={args.idle}"]
-        lab = [str(LAB / "lab.sh"), "--root", args.slurm, "--"]
-        sys.exit(subprocess.call([*lab, *inner], env={"PATH": "/usr/bin:/bin"} | keys))
+        run_in_lab(args.slurm, [args.binary.resolve(), f"--idle={args.idle}"], capture=False)
+        return
 
     # The lab ends every process when this one does.
     machine = Machine(args.binary, Path(os.environ["LAB"]) / "machine")

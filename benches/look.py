@@ -9,7 +9,6 @@ The store starts as a simulated day, whose nodes and events are then copied unde
 import argparse
 import itertools
 import json
-import os
 import sqlite3
 import statistics
 import subprocess
@@ -20,6 +19,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
+
+from lab import cost_of
 
 POOLS = 10
 DAYS = 80
@@ -74,18 +75,6 @@ def lay_out(binary: Path, folder: Path, nodes: int, events: int) -> Path:
     return config
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    """Milliseconds from start to exit, and of CPU."""
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    took = time.perf_counter() - start
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        sys.exit(f"{command} exited with {child.returncode}")
-    return took * 1000, (usage.ru_utime + usage.ru_stime) * 1000
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path)
@@ -100,7 +89,8 @@ def main() -> int:
         print(f"{len(status['nodes'])} nodes, {len(status['repairs'])} in repair; {args.events} events")
         print(f"{'ms':24}{'median':>8}{'slowest':>8}{'CPU':>8}")
         for line in QUICK + OTHERS:
-            wall, cpu = zip(*(measure(nodewarden + line.split()) for _ in range(args.runs)), strict=True)
+            costs = [cost_of(nodewarden + line.split()) for _ in range(args.runs)]
+            wall, cpu = [cost.wall * 1000 for cost in costs], [cost.cpu * 1000 for cost in costs]
             print(f"{line:24}{statistics.median(wall):8.0f}{max(wall):8.0f}{statistics.median(cpu):8.0f}", flush=True)
             if line in QUICK and statistics.median(wall) >= TARGET_MS:
                 missed.append(line)
