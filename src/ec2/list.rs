@@ -15,10 +15,13 @@ use crate::model::{
     launch::Ec2Error,
     names::InstanceId,
     ports::Query,
+    text::share,
 };
 
 /// For all filters of a call together.
 const MAX_FILTER_VALUES: usize = 200;
+/// Half of what EC2 allows, since the SDK needs about 15 KiB for each instance on a page.
+const PAGE: i32 = pages::SIZE / 2;
 const NOT_TERMINATED: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const NOT_RUNNING: [&str; 4] = ["shutting-down", "terminated", "stopping", "stopped"];
 
@@ -48,7 +51,7 @@ pub async fn instances(aws: &Aws, query: Query<'_>) -> Result<Vec<Instance>, Ec2
 pub async fn describe(aws: &Aws, calls: Vec<Vec<Filter>>) -> Result<Vec<Instance>, Ec2Error> {
     let (mut found, mut shared) = (Vec::new(), BTreeSet::new());
     for filters in calls {
-        let call = aws.client.describe_instances().set_filters(Some(filters)).max_results(pages::SIZE);
+        let call = aws.client.describe_instances().set_filters(Some(filters)).max_results(PAGE);
         pages::read("DescribeInstances", async |token| {
             let page = call.clone().set_next_token(token).send().await.map_err(failed("DescribeInstances"))?;
             let records = page.reservations().iter().flat_map(|group| group.instances());
@@ -74,14 +77,7 @@ fn instance(
     shared: &mut BTreeSet<Arc<str>>,
 ) -> Option<Instance> {
     // A whole launch has one image and one token.
-    let mut share = |text: Option<&str>| {
-        let text = text.filter(|text| !text.is_empty())?;
-        Some(shared.get(text).cloned().unwrap_or_else(|| {
-            let text = Arc::<str>::from(text);
-            shared.insert(text.clone());
-            text
-        }))
-    };
+    let mut share = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| share(text, shared));
     let has = |key: &str, value: &str| {
         record.tags().iter().any(|tag| tag.key() == Some(key) && tag.value().unwrap_or_default() == value)
     };

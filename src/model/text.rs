@@ -1,5 +1,7 @@
 //! Keeps other people's text harmless.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 /// `text` on one line, with control characters spelled out, cut to about `limit` bytes.
 pub fn printable(text: &str, limit: usize) -> String {
     let mut line = String::new();
@@ -40,6 +42,15 @@ pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Opt
     let typed = printable(typed, 300).to_lowercase();
     let scored = names.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
     scored.filter(|(score, _)| *score > 0.8).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)
+}
+
+/// The one copy of `text` in `shared`, for text that thousands of nodes or instances have in common.
+pub fn share(text: &str, shared: &mut BTreeSet<Arc<str>>) -> Arc<str> {
+    shared.get(text).cloned().unwrap_or_else(|| {
+        let text = Arc::<str>::from(text);
+        shared.insert(text.clone());
+        text
+    })
 }
 
 #[cfg(test)]

@@ -1,19 +1,21 @@
 //! Runs one of Slurm's commands: no shell, a clean environment, a deadline and a bound on its output.
 
 use std::{
-    env, io,
+    env,
+    fs::File,
+    io::{self, Read},
+    os::fd::OwnedFd,
     path::PathBuf,
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use nix::{
+    fcntl::{FcntlArg, OFlag, fcntl},
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    process::{Child, Command},
-};
+use tokio::process::{Child, Command};
 
 use crate::{
     config::SlurmSettings,
@@ -22,6 +24,10 @@ use crate::{
 
 /// 100,000 nodes take about 80 MiB.
 pub const MAX_OUTPUT: u64 = 256 << 20;
+/// A shorter output is never offered in pieces.
+const PIECE: usize = 64 << 10;
+const PIPE_SIZE: i32 = 1 << 20;
+const READ_PAUSE: Duration = Duration::from_millis(1);
 
 /// Anything else could redirect or filter a command, as `SLURM_CLUSTERS` and `SQUEUE_USERS` do.
 const PASSED_ON: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "TZ", "SLURM_CONF", "SLURM_CONF_SERVER"];
@@ -68,6 +74,16 @@ impl Reply {
 
 /// Runs `program` to its end, whatever its exit status.
 pub async fn run(settings: &SlurmSettings, program: &str, args: &[&str]) -> Result<Reply, SlurmError> {
+    run_consuming(settings, program, args, |_, _| {}).await
+}
+
+/// The same, but `consume` may take from the front of a long output each time that it has grown, by the given length.
+pub async fn run_consuming(
+    settings: &SlurmSettings,
+    program: &str,
+    args: &[&str],
+    mut consume: impl FnMut(&mut Vec<u8>, usize),
+) -> Result<Reply, SlurmError> {
     let verb = args.iter().find(|arg| !arg.starts_with('-'));
     let command = verb.map_or(program.to_owned(), |verb| format!("{program} {verb}"));
     let mut prepared = prepare(settings, program);
@@ -76,7 +92,7 @@ pub async fn run(settings: &SlurmSettings, program: &str, args: &[&str]) -> Resu
         SlurmError::Unreachable(format!("cannot run {path}: {error}; check slurm.bin_dir in the config"))
     })?;
     let limit = settings.timeout.to_std().unwrap_or_default();
-    let problem = match tokio::time::timeout(limit, collect(&mut child)).await {
+    let problem = match tokio::time::timeout(limit, collect(&mut child, &mut consume)).await {
         Ok(Ok((stdout, stderr, status))) => return Ok(Reply { command, status, stdout, stderr }),
         Ok(Err(error)) => format!("cannot read the output of {command}: {error}"),
         Err(_) => format!("{command} gave no answer in {} (slurm.timeout)", human(settings.timeout)),
@@ -97,20 +113,41 @@ pub(super) fn prepare(settings: &SlurmSettings, program: &str) -> Command {
         command.arg("-n").arg(&path);
     }
     command.env_clear().env("PATH", DEFAULT_PATH).env("SLURM_TIME_FORMAT", "%s");
+    // The zone that no TZ means. Unless it is named, glibc looks at that file again for every time that Slurm prints.
+    command.env("TZ", ":/etc/localtime");
     command.envs(PASSED_ON.iter().filter_map(|name| Some((name, env::var_os(name)?))));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
     command
 }
 
-async fn collect(child: &mut Child) -> io::Result<(Vec<u8>, Vec<u8>, ExitStatus)> {
-    let (stdout, stderr) = tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
+async fn collect(
+    child: &mut Child,
+    consume: impl FnMut(&mut Vec<u8>, usize),
+) -> io::Result<(Vec<u8>, Vec<u8>, ExitStatus)> {
+    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let (stdout, stderr) =
+        tokio::try_join!(read(stdout.into_owned_fd()?, consume), read(stderr.into_owned_fd()?, |_, _| {}))?;
     Ok((stdout, stderr, child.wait().await?))
 }
 
-async fn read(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    pipe.ok_or(io::ErrorKind::BrokenPipe)?.take(MAX_OUTPUT + 1).read_to_end(&mut bytes).await?;
-    if bytes.len() as u64 > MAX_OUTPUT {
+/// Empties a large pipe now and then. To be woken for every 4 KiB of a listing would cost more than to parse it.
+async fn read(pipe: OwnedFd, mut consume: impl FnMut(&mut Vec<u8>, usize)) -> io::Result<Vec<u8>> {
+    fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    // If this is refused, reading is only slower.
+    let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(PIPE_SIZE));
+    let (mut pipe, mut bytes, mut offered) = (File::from(pipe).take(MAX_OUTPUT + 1), Vec::new(), 0);
+    while let Err(error) = pipe.read_to_end(&mut bytes) {
+        if error.kind() != io::ErrorKind::WouldBlock {
+            return Err(error);
+        }
+        let fresh = bytes.len() - offered;
+        if fresh >= PIECE {
+            consume(&mut bytes, fresh);
+            offered = bytes.len();
+        }
+        tokio::time::sleep(READ_PAUSE).await;
+    }
+    if pipe.limit() == 0 {
         return Err(io::Error::other(format!("it is past the limit of {} MiB", MAX_OUTPUT >> 20)));
     }
     Ok(bytes)

@@ -12,6 +12,7 @@ mod tests;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::OnceLock};
 
+use self::{command::Reply, parse::NodeReader};
 use crate::{
     config::SlurmSettings,
     model::{
@@ -45,8 +46,7 @@ impl Scontrol {
 
     /// The output of one of Slurm's commands that changes nothing.
     pub async fn read(&self, program: &str, args: &[&str]) -> Result<Vec<u8>, SlurmError> {
-        let reply = command::run(&self.settings, program, args).await?;
-        reply.checked().map_err(|error| SlurmError::Unreachable(error.to_string()))
+        answer(command::run(&self.settings, program, args).await?)
     }
 
     /// Runs an `scontrol` command that changes something.
@@ -60,7 +60,7 @@ impl Scontrol {
         if reply.stdout.starts_with(format!("Node {name} not found").as_bytes()) {
             return Ok(None);
         }
-        let listing = listing(&reply.checked()?)?;
+        let listing = listing(NodeReader::default(), &reply.checked()?)?;
         if listing.unreadable.contains(name) {
             let cause = "look for a line break in its Comment, Extra or features";
             return Err(SlurmError::Unreachable(format!("Slurm's record of {name} is ambiguous; {cause}")));
@@ -97,7 +97,10 @@ impl Scontrol {
 
 impl Slurm for Scontrol {
     async fn nodes(&self) -> Result<Listing, SlurmError> {
-        listing(&self.read("scontrol", &["--all", "show", "nodes"]).await?)
+        let mut reader = NodeReader::default();
+        let consume = |text: &mut Vec<u8>, fresh| reader.consume(text, fresh);
+        let reply = command::run_consuming(&self.settings, "scontrol", &["--all", "show", "nodes"], consume).await?;
+        listing(reader, &answer(reply)?)
     }
 
     async fn inactive_partitions(&self) -> Result<Vec<String>, SlurmError> {
@@ -144,10 +147,15 @@ impl Slurm for Scontrol {
     }
 }
 
-fn listing(reply: &[u8]) -> Result<Listing, SlurmError> {
+/// A read that is refused is as good as unanswered.
+fn answer(reply: Reply) -> Result<Vec<u8>, SlurmError> {
+    reply.checked().map_err(|error| SlurmError::Unreachable(error.to_string()))
+}
+
+fn listing(reader: NodeReader, rest: &[u8]) -> Result<Listing, SlurmError> {
     let bad = |cause: &str| SlurmError::Unreachable(format!("cannot use the reply of scontrol show nodes: {cause}"));
-    let listing = parse::nodes(reply).map_err(|error| bad(&error.to_string()))?;
-    if parse::is_whole(reply) { Ok(listing) } else { Err(bad("it is cut off")) }
+    let listing = reader.finish(rest).map_err(|error| bad(&error.to_string()))?;
+    if parse::is_whole(rest) { Ok(listing) } else { Err(bad("it is cut off")) }
 }
 
 fn update_args(nodes: &[NodeName], change: &Change) -> Vec<String> {

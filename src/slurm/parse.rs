@@ -3,7 +3,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     net::IpAddr,
     sync::Arc,
 };
@@ -17,7 +17,7 @@ use crate::model::{
     hostlist,
     names::{InstanceId, NodeName},
     node::{Job, Listing, Node, Reason, State},
-    text::printable,
+    text::{printable, share},
     time::Time,
 };
 
@@ -41,21 +41,49 @@ pub enum BadListing {
 
 /// Reads the output of `scontrol show nodes`, live or saved.
 pub fn nodes(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<Listing, BadListing> {
-    let text = text.as_ref();
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    check_form(text)?;
+    NodeReader::default().finish(text.as_ref())
+}
 
-    let mut partitions = HashMap::new();
-    let (mut nodes, mut entries) = (Vec::new(), Vec::new());
-    for record in records(text) {
-        let name = decode(first_word(record.head)).parse::<NodeName>().ok();
-        let sound = name.as_ref().filter(|_| record.is_sound());
-        nodes.extend(sound.map(|name| node(name.clone(), &record, &mut partitions)));
-        entries.push(Entry { sound: sound.is_some(), name, ends_in_free_text: record.ends_in_free_text() });
+/// Reads that output as it arrives, so that it is never in memory all at once.
+#[derive(Default)]
+pub struct NodeReader {
+    /// The verdict on its first piece.
+    form: Option<Result<(), BadListing>>,
+    nodes: Vec<Node>,
+    entries: Vec<Entry>,
+    partitions: BTreeSet<Arc<str>>,
+}
+
+impl NodeReader {
+    /// Takes the records that are known to be complete off the front of `text`, whose last `fresh` bytes are new.
+    pub fn consume(&mut self, text: &mut Vec<u8>, fresh: usize) {
+        let old = text.len() - fresh;
+        if let Some(at) = memmem::rfind(&text[old..], b"\nNodeName=") {
+            self.read(&text[..=old + at]);
+            text.drain(..=old + at);
+        }
     }
-    let unreadable = doubtful(&entries);
-    nodes.retain(|node| !unreadable.contains(&node.name));
-    Ok(Listing { nodes, unreadable: unreadable.into_iter().collect() })
+
+    pub fn finish(mut self, rest: &[u8]) -> Result<Listing, BadListing> {
+        self.read(rest);
+        self.form.transpose()?;
+        let unreadable = doubtful(&self.entries);
+        self.nodes.retain(|node| !unreadable.contains(&node.name));
+        Ok(Listing { nodes: self.nodes, unreadable: unreadable.into_iter().collect() })
+    }
+
+    fn read(&mut self, text: &[u8]) {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        if self.form.get_or_insert_with(|| check_form(text)).is_err() {
+            return;
+        }
+        for record in records(text) {
+            let name = decode(first_word(record.head)).parse::<NodeName>().ok();
+            let sound = name.as_ref().filter(|_| record.is_sound());
+            self.nodes.extend(sound.map(|name| node(name.clone(), &record, &mut self.partitions)));
+            self.entries.push(Entry { sound: sound.is_some(), name, ends_in_free_text: record.ends_in_free_text() });
+        }
+    }
 }
 
 fn check_form(text: &[u8]) -> Result<(), BadListing> {
@@ -106,7 +134,7 @@ fn doubtful(entries: &[Entry]) -> BTreeSet<NodeName> {
     names
 }
 
-fn node<'a>(name: NodeName, record: &Record<'a>, partitions: &mut HashMap<&'a [u8], Arc<str>>) -> Node {
+fn node(name: NodeName, record: &Record, partitions: &mut BTreeSet<Arc<str>>) -> Node {
     let line = |key| record.get(key).unwrap_or_default();
     let word = |key| decode(first_word(line(key)));
     let host = word(Key::NodeAddr);
@@ -114,7 +142,6 @@ fn node<'a>(name: NodeName, record: &Record<'a>, partitions: &mut HashMap<&'a [u
     // An address is the better witness than an id that the text before it could have forged.
     let forgeable = record.get(Key::Comment).or(record.get(Key::Extra)).is_some();
     let id = record.get(Key::InstanceId).filter(|_| !(forgeable && address.is_some()));
-    let shared = partitions.entry(line(Key::Partitions)).or_insert_with(|| word(Key::Partitions).into());
     let note = [Key::Extra, Key::Comment].into_iter().filter_map(|key| record.get(key)).map(decode);
     Node {
         name,
@@ -124,7 +151,7 @@ fn node<'a>(name: NodeName, record: &Record<'a>, partitions: &mut HashMap<&'a [u
         reason: record.get(Key::Reason).map(|first| reason(&decode(first), &record.more_reason)),
         boot_time: time(&word(Key::BootTime)),
         slurmd_start: value(line(Key::BootTime), "SlurmdStartTime=").and_then(|text| time(&text)),
-        partitions: shared.clone(),
+        partitions: share(&word(Key::Partitions), partitions),
         gpus: gpus(&decode(line(Key::Gres))),
         note: note.into_iter().find(|text| text.contains(NOTE_START)).map(Box::from),
     }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::model::{
     event::Event,
-    memory::{Memory, NodeMemory},
+    memory::{ClusterMemory, Memory, NodeMemory},
     names::NodeName,
     time::{Now, Time},
     verdict::NodeReport,
@@ -61,8 +61,9 @@ pub struct Changes<'a> {
 
 pub struct Store {
     db: Connection,
-    /// What the file holds, so that only differences are written.
-    memory: Memory,
+    /// What the file holds, so that only differences are written. Lists are sorted by node.
+    nodes: Vec<(NodeName, NodeMemory)>,
+    cluster: ClusterMemory,
     reports: Vec<NodeReport>,
     /// Where a damaged file was moved to, and what was wrong with it.
     pub set_aside: Option<(PathBuf, String)>,
@@ -100,11 +101,11 @@ impl Store {
     /// All of `changes` reach the disk, or none.
     pub fn save(&mut self, changes: &Changes) -> Result<()> {
         let transaction = rusqlite::Transaction::new_unchecked(&self.db, rusqlite::TransactionBehavior::Immediate)?;
-        let nodes = differences(self.memory.nodes.iter(), changes.memory.nodes.iter());
+        let nodes = differences(self.nodes.iter().map(|(name, memory)| (name, memory)), changes.memory.nodes.iter());
         for &(name, memory) in &nodes {
             self.put("nodes", "name", name.as_str(), memory.filter(|memory| !is_blank(memory)))?;
         }
-        let cluster_changed = self.memory.cluster != changes.memory.cluster;
+        let cluster_changed = self.cluster != changes.memory.cluster;
         if cluster_changed {
             self.put("cluster", "key", "memory", Some(&changes.memory.cluster))?;
         }
@@ -123,15 +124,12 @@ impl Store {
         self.db.prepare_cached("DELETE FROM requests WHERE id <= ?")?.execute([changes.taken])?;
         transaction.commit()?;
 
-        let nodes: Vec<_> = nodes.into_iter().map(|(name, memory)| (name.clone(), memory.cloned())).collect();
-        for (name, memory) in nodes {
-            match memory {
-                Some(memory) => self.memory.nodes.insert(name, memory),
-                None => self.memory.nodes.remove(&name),
-            };
+        if !nodes.is_empty() {
+            self.nodes.clear();
+            self.nodes.extend(changes.memory.nodes.iter().map(|(name, memory)| (name.clone(), memory.clone())));
         }
         if cluster_changed {
-            self.memory.cluster.clone_from(&changes.memory.cluster);
+            self.cluster.clone_from(&changes.memory.cluster);
         }
         if let Some((reports, _)) = changes.verdicts.filter(|_| reports_changed) {
             reports.clone_into(&mut self.reports);

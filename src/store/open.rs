@@ -10,7 +10,7 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::{Result, Store, StoreError};
-use crate::model::memory::Memory;
+use crate::model::memory::{ClusterMemory, Memory};
 
 pub const FILE: &str = "state.db";
 
@@ -84,13 +84,14 @@ impl Store {
             return Err(StoreError::Damaged(check));
         }
         store.migrate(migrations, Some(path))?;
-        (store.memory, store.reports) = (store.memory()?, store.reports()?);
+        let Memory { nodes, cluster } = store.memory()?;
+        (store.nodes, store.cluster, store.reports) = (Vec::from_iter(nodes), cluster, store.reports()?);
         Ok(store)
     }
 
     fn over(db: Connection) -> Result<Self> {
         db.busy_timeout(Duration::from_secs(10))?;
-        Ok(Self { db, memory: Memory::default(), reports: Vec::new(), set_aside: None })
+        Ok(Self { db, nodes: Vec::new(), cluster: ClusterMemory::default(), reports: Vec::new(), set_aside: None })
     }
 
     fn format(&self, migrations: &[&str]) -> Result<usize> {

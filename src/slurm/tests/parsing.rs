@@ -4,7 +4,7 @@ use crate::{
     model::node::{Base, Flags, Listing, Node},
     slurm::{
         listing,
-        parse::{self, BadListing},
+        parse::{self, BadListing, NodeReader},
     },
 };
 
@@ -93,9 +93,26 @@ fn other_output_is_refused_by_name() {
 fn a_live_reply_must_be_whole() {
     let reply = capture("24.11", "drained");
     for cut in 0..reply.len() {
-        assert!(listing(&reply.as_bytes()[..cut]).is_err(), "cut at {cut}");
+        assert!(listing(NodeReader::default(), &reply.as_bytes()[..cut]).is_err(), "cut at {cut}");
     }
-    assert_eq!(listing(reply.as_bytes()).unwrap().nodes.len(), 1);
+    assert_eq!(listing(NodeReader::default(), reply.as_bytes()).unwrap().nodes.len(), 1);
+}
+
+#[test]
+fn a_reply_reads_the_same_in_pieces_of_any_length() {
+    let text =
+        ["two-nodes", "text-newline", "drained"].map(|name| capture("24.11", name)).concat() + &record("z", "z", "");
+    let whole = parse::nodes(&text).unwrap();
+    assert!(!whole.nodes.is_empty() && !whole.unreadable.is_empty());
+    for length in 1..text.len() {
+        let (mut reader, mut unread) = (NodeReader::default(), Vec::new());
+        for piece in text.as_bytes().chunks(length) {
+            unread.extend(piece);
+            reader.consume(&mut unread, piece.len());
+        }
+        let read = listing(reader, &unread).unwrap();
+        assert_eq!((&read.nodes, &read.unreadable), (&whole.nodes, &whole.unreadable), "{length}");
+    }
 }
 
 #[test]
