@@ -1,12 +1,9 @@
 //! Pairs nodes with instances: by remembered launch, then by `InstanceId`, then by any private address.
 
-use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
-    net::IpAddr,
-};
+use std::{cmp::Reverse, net::IpAddr};
 
 use chrono::TimeDelta;
+use hashbrown::{HashMap, HashSet};
 
 use super::{
     case::{Backing, Case, Desk},

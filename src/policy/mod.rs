@@ -31,10 +31,9 @@ mod tests;
 mod track;
 mod vacant;
 
-use std::collections::{HashMap, HashSet};
-
 use case::{Case, Desk, Pointers};
 use finding::Finding;
+use hashbrown::{HashMap, HashSet};
 
 use crate::{
     config::{Config, Pool},
@@ -91,6 +90,7 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
     for (case, finding) in cases.iter_mut().zip(&findings) {
         announce::run(case, finding, &mut desk);
     }
+    desk.plan.nodes.reserve(snapshot.slurm.nodes.len());
     for (case, finding) in cases.iter_mut().zip(findings) {
         let report = repair::act(case, finding, &mut budgets, &mut desk);
         desk.plan.nodes.push(report);

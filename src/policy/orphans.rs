@@ -1,6 +1,6 @@
 //! Instances with our tags and no node.
 
-use std::collections::HashSet;
+use hashbrown::HashSet;
 
 use super::{
     case::{Case, Desk, Pointers},

@@ -1,8 +1,7 @@
 //! Brings memory up to date with what is seen: phases and timers. It judges nothing.
 
-use std::collections::HashMap;
-
 use chrono::TimeDelta;
+use hashbrown::HashMap;
 
 use super::{
     case::{Backing, Case, Desk},

@@ -1,14 +1,10 @@
 //! Turns the output of Slurm's commands into the model. Node listings stay bytes, and only the values that we keep
 //! are decoded, since the daemon reads megabytes of them every few seconds.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeSet, HashSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{borrow::Cow, collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use chrono::{Local, NaiveDateTime};
+use hashbrown::HashSet;
 use memchr::memmem;
 
 use super::record::{Key, Record, records};
