@@ -58,6 +58,8 @@ pub struct NodeMemory {
     pub predecessor: Option<Time>,
     /// Since when EC2 has not listed the instance that the node has or points at.
     pub unlisted_since: Option<Time>,
+    /// When a lookup first missed it with over half of that wait gone.
+    pub missed_again: Option<Time>,
     /// A drain, reboot or reservation of someone else's that we keep out of.
     pub stand_off: Option<StandOff>,
     /// When we last replaced its running instance.

@@ -30,7 +30,7 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
     // Causes go before timeouts.
     gpu_health_check(case, claim)
         .or_else(|| ec2_health_check(case, desk))
-        .or_else(|| missing_instance(case))
+        .or_else(|| missing_instance(case, desk))
         .or_else(|| resume_timeout(case, launch, claim))
         .or_else(|| registered(case, claim, desk))
         .or_else(|| replacement_timeout(case, launch))
@@ -60,8 +60,8 @@ fn ec2_health_check(case: &Case, desk: &Desk) -> Option<Finding> {
 }
 
 /// An instance that died is caught earlier, in `judge`.
-fn missing_instance(case: &Case) -> Option<Finding> {
-    let unlisted = matches!(case.backing, Backing::Unlisted).then(|| health::unlisted(case))?;
+fn missing_instance(case: &Case, desk: &Desk) -> Option<Finding> {
+    let unlisted = matches!(case.backing, Backing::Unlisted).then(|| health::unlisted(case, desk))?;
     (unlisted.remedy != Remedy::None).then(|| failed(BootFailure::MissingInstance, unlisted))
 }
 

@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use chrono::TimeDelta;
+use chrono::{SubsecRound, TimeDelta};
 
 use super::{Plan, complaints};
 use crate::{
@@ -104,12 +104,10 @@ impl<'a> Case<'a> {
     /// Whether the slurmd that Slurm last heard from is this launch's, and not its predecessor's.
     pub fn has_registered(&self) -> bool {
         let (Some(launch), Some(start)) = (self.launch(), self.node.slurmd_start) else { return false };
-        // If we know the predecessor, the clocks need not agree closely.
-        let slack = TimeDelta::seconds(if launch.slurmd_start.is_some() { 60 } else { 1 });
         !self.node.is_off()
             && !self.node.has(Flags::POWERING_UP)
             && launch.slurmd_start != Some(start)
-            && self.instance().is_some_and(|instance| start + slack >= instance.launched)
+            && self.instance().is_some_and(|instance| start >= instance.launched.trunc_subsecs(0))
     }
 
     /// The node's address, if an instance that we have not met yet may have it.

@@ -36,7 +36,7 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
         .or_else(|| doomed(case, claim))
         .or_else(|| gpu::our_reboot(case, claim, desk))
         .or_else(|| people::their_reboot(case))
-        .or_else(|| matches!(case.backing, Backing::Unlisted).then(|| unlisted(case)))
+        .or_else(|| matches!(case.backing, Backing::Unlisted).then(|| unlisted(case, desk)))
         .or_else(|| gpu::ladder(case, claim, desk))
         .or_else(|| asked_by_reason(case, claim))
         .or_else(|| impaired(case, desk))
@@ -61,7 +61,7 @@ fn doomed(case: &Case, claim: &Claim) -> Option<Finding> {
 }
 
 /// Absence is evidence only once it has lasted and the node's slurmd is silent too.
-pub fn unlisted(case: &Case) -> Finding {
+pub fn unlisted(case: &Case, desk: &Desk) -> Finding {
     let limit = case.pool.timeouts.missing_instance;
     let since = case.memory.unlisted_since.unwrap_or(case.now.steady);
     // At first sight it has not even been looked up by id.
@@ -70,9 +70,11 @@ pub fn unlisted(case: &Case) -> Finding {
     let predecessor = case.launch().is_some_and(|launch| {
         launch.ours && launch.phase == Phase::Booting && launch.slurmd_start == case.node.slurmd_start
     });
+    // The wait may have gone by unwatched, and one empty reply proves nothing.
+    let repeated = desk.snapshot.one_off || case.memory.missed_again.is_some_and(|time| time < case.now.steady);
     let finding = if case.node.answers() && !predecessor {
         Finding::waiting("EC2 does not list its instance, but its slurmd answers")
-    } else if case.now.since(since) < limit {
+    } else if case.now.since(since) < limit || !repeated {
         Finding::waiting("EC2 does not list its instance")
             .until(since + limit)
             .next("it is given up, unless its slurmd answers")

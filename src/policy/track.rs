@@ -181,13 +181,19 @@ fn note_listing(case: &mut Case, desk: &mut Desk) {
         _ => false,
     };
     if !unlisted {
-        case.memory.unlisted_since = None;
+        (case.memory.unlisted_since, case.memory.missed_again) = (None, None);
         return;
     }
+    let asked = case.id().map_or_else(
+        || node.address.is_some_and(|address| desk.snapshot.asked.addresses.contains(&address)),
+        |id| desk.snapshot.confirms(id),
+    );
+    let late = case.outlasted(case.memory.unlisted_since, case.pool.timeouts.missing_instance / 2);
+    case.memory.missed_again = case.memory.missed_again.or(asked.then_some(case.now.steady)).filter(|_| late);
     let probe = &mut desk.plan.probe;
     probe.ids.extend(case.id().cloned());
 
-    probe.urgent |= case.memory.unlisted_since.is_none();
+    probe.urgent |= case.memory.unlisted_since.is_none() || late && case.memory.missed_again.is_none();
     let stamped = node.reason_time().filter(|_| desk.snapshot.one_off && node.is_down());
     case.memory.unlisted_since.get_or_insert(stamped.map_or(case.now.steady, |time| case.now.mark(time)));
 }

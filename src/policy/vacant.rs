@@ -33,7 +33,7 @@ pub fn judge(case: &Case, claim: &Claim, desk: &Desk) -> Finding {
     // After ResumeTimeout EC2 has had time enough to list a dynamic node's instance.
     let timed_out = !case.pool.is_static() && node.has(Flags::POWERED_DOWN);
     if case.memory.unlisted_since.is_some() && !timed_out && gate::refusal(case).is_none() {
-        return health::unlisted(case);
+        return health::unlisted(case, desk);
     }
     if is_unrecognised(case) {
         return Finding::waiting(

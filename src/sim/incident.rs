@@ -117,6 +117,11 @@ impl World {
             }
             Incident::ClockStep(step) => {
                 self.clock_error += step;
+                // A hold that the daemon has not taken yet ends by the wall clock.
+                self.machines
+                    .iter_mut()
+                    .flat_map(|machine| &mut machine.held_until)
+                    .for_each(|until| *until -= step.max(TimeDelta::zero()));
                 format!("the head node's clock steps by {} minutes", step.num_minutes())
             }
             Incident::FleetStop { force } => {

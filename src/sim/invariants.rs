@@ -26,13 +26,19 @@ impl World {
     fn excuse(&self, machine: &Machine) -> Option<&'static str> {
         let node = self.node_of(machine);
         let age = self.time - machine.instance.launched;
-        let unused = !machine.in_service;
+        let unused = !machine.noticed;
+        let cut_off =
+            self.machines.iter().filter(|other| other.is_running() && other.noticed && other.shares_a_fault).count();
+        let few = cut_off < 3 || cut_off * 5 <= self.machines.iter().filter(|other| other.is_running()).count();
         match machine.flaw {
             Some(_) => Some("it is broken"),
             None if machine.unreachable_until > Some(self.time) && node.is_some_and(Node::is_down) => Some(ALONE),
+            None if self.under(Spell::Outage) && few && self.sacrificed.is_empty() => {
+                Some("too few nodes were up to tell an outage from lone faults")
+            }
             None if self.is_stopped => Some("the fleet is stopped"),
             None if unused && age >= self.config.timeouts.replacement => Some("it has not come into service in time"),
-            None if unused && machine.in_job_launch && self.under(Spell::LittleCapacity) => {
+            None if unused && machine.in_job_launch && self.refused >= Some(machine.instance.launched) => {
                 Some("its job lacks other instances")
             }
             None => None,
@@ -86,6 +92,12 @@ impl World {
     }
 
     pub fn check_update(&mut self, node: usize, change: &Change) {
+        if matches!(change, Change::Down(_))
+            && self.slurm.records[node].node.has(Flags::POWERING_UP)
+            && self.machine_of(node).is_none_or(|machine| machine.in_service)
+        {
+            self.refused = Some(self.time);
+        }
         let Some(index) = self.machines.iter().rposition(|machine| machine.node == Some(node) && machine.is_running())
         else {
             return;
@@ -117,7 +129,7 @@ impl World {
             self.violate(format!("a node got a second instance beside {}", rival.instance.id));
         }
         let record = &self.slurm.records[node?];
-        if repeat && record.elastic && (record.node.is_down() || !record.node.has(Flags::POWERING_UP)) {
+        if record.elastic && (record.node.is_down() || repeat && !record.node.has(Flags::POWERING_UP)) {
             return Some("it came after Slurm had given up on its node");
         }
         self.machine_of(node?).map(|_| TWIN)

@@ -194,7 +194,7 @@ impl Ec2 for Ports {
     }
 
     async fn launch(&self, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
-        self.ec2(|world| world.launch(order)).await
+        self.ec2(|world| world.launch(order).inspect_err(|_| world.refused = Some(world.time))).await
     }
 
     async fn terminate(&self, ids: &[InstanceId]) -> Result<(), Ec2Error> {

@@ -68,6 +68,8 @@ pub struct World {
     pub other_launcher: bool,
     /// For each healthy instance that was terminated, whether its node was elastic.
     pub sacrificed: Vec<bool>,
+    /// When a node was last refused an instance.
+    pub refused: Option<Time>,
     pub is_stopped: bool,
     pub stop_is_forced: bool,
     pub violations: Vec<String>,
@@ -99,6 +101,7 @@ impl World {
             requests: Vec::new(),
             other_launcher: setup.other_launcher,
             sacrificed: Vec::new(),
+            refused: None,
             is_stopped: false,
             stop_is_forced: false,
             violations: Vec::new(),

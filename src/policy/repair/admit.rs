@@ -135,7 +135,8 @@ impl Work<'_, '_> {
         let by_status = snapshot.troubles_are_fresh || !self.finding.evidence.as_ref().is_some_and(|it| it.from_status);
         if snapshot.one_off || by_id && by_address && by_status {
             // Whatever else is wrong, an instance that is forgotten too soon runs on beside its successor.
-            let hidden = matches!(case.backing, Backing::Unlisted) && health::unlisted(case).remedy == Remedy::None;
+            let hidden =
+                matches!(case.backing, Backing::Unlisted) && health::unlisted(case, self.desk).remedy == Remedy::None;
             return if hidden {
                 Err(Delay::by_rule("timeouts.missing_instance", "EC2 does not list its instance", false))
             } else {

@@ -90,7 +90,11 @@ fn a_launch_that_ec2_never_lists_is_a_missing_instance() {
     let mut bench = Bench::new();
     bench.set("dy1", "MIXED+NOT_RESPONDING+POWERING_UP", "").instance_id = "i-20".parse().ok();
     bench.node("dy1").address = Some([10, 0, 0, 20].into());
-    bench.look().expect("dy1", Waiting, "").after(180).expect("dy1", Unhealthy, "down dy1, power_down dy1, unbind dy1");
+    bench.look().after(180).expect("dy1", Waiting, "").after(1).expect(
+        "dy1",
+        Unhealthy,
+        "down dy1, power_down dy1, unbind dy1",
+    );
     assert_eq!(bench.failures(), [BootFailure::MissingInstance]);
 }
 
