@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::{Answer, Format, output};
 use crate::{
-    config::{Config, Pool, Timeouts},
+    config::{Config, Pool, Timeouts, gpu::GpuSettings},
     model::{hostlist, text::printable, time::human, verdict::label},
     parallelcluster::{self, Loaded},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -92,10 +93,28 @@ fn settings(config: &Config) -> Value {
             "replace": patterns(&reasons.replace),
             "reboot": patterns(&reasons.reboot),
         },
+        "gpu": gpu(&config.gpu),
         "history": {"retention": span(history.retention), "max_events": history.max_events},
         "metrics": config.metrics.map(|listen| json!({"address": listen.ip(), "port": listen.port()})),
         "hook": hooks.collect::<Vec<_>>(),
         "pool": config.pools.iter().map(pool).collect::<Vec<_>>(),
+    })
+}
+
+fn gpu(gpu: &GpuSettings) -> Value {
+    let GpuSettings { expect, expect_efa, poll, nvml_poll, nvml_timeout, fabric_grace, note, xid, sxid, faults } = gpu;
+    let span = |duration| humantime::format_duration(duration).to_string();
+    json!({
+        "expect": expect,
+        "expect_efa": expect_efa,
+        "poll": span(*poll),
+        "nvml_poll": span(*nvml_poll),
+        "nvml_timeout": span(*nvml_timeout),
+        "fabric_grace": span(*fabric_grace),
+        "note": note,
+        "xid": xid,
+        "sxid": sxid,
+        "faults": faults,
     })
 }
 

@@ -16,6 +16,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{
@@ -19,7 +20,7 @@ use crate::{
     model::{
         event::{Event, Kind},
         hostlist,
-        names::NodeName,
+        names::{InstanceId, NodeName},
         text::printable,
         verdict::{NodeReport, Verdict, label},
     },
@@ -42,10 +43,12 @@ const MAX_SHARED: u32 = 2_000;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A node, or the id of an instance that it has or had
     node: String,
     /// How many of the newest events to show
     #[arg(long, value_name = "N", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -74,6 +77,7 @@ impl<'a> Story<'a> {
     fn gather(view: &'a View, typed: &str, limit: u32) -> anyhow::Result<Self> {
         let nodes = hostlist::expand(typed)?;
         let [node] = &nodes[..] else { anyhow::bail!("explain takes one node; `history --node` takes a hostlist") };
+        let node = &owner(view, node)?.unwrap_or_else(|| node.clone());
         let pool = view.config.pools.iter().find(|pool| pool.nodes.contains(node));
         let mut events = events(view, node, pool, limit.saturating_add(1))?;
         let report = match (view.report(node), pool) {
@@ -100,6 +104,13 @@ impl<'a> Story<'a> {
             let image = launch.image.map(|image| format!(", image {image}")).unwrap_or_default();
             format!("{}{address}{image}, since {}", launch.instance, since(launch.began))
         });
+        let rule = self.rule().map(|(key, value)| match value {
+            Some(value) => format!("{key} = {value}"),
+            None if key.starts_with("reasons.") && report.verdict == Verdict::Held => {
+                format!("{key}, which its Reason does not match")
+            }
+            None => key.into(),
+        });
         let facts = [
             ("Pool", self.pool.map(|pool| format!("{} ({})", pool.name, label(pool.kind)))),
             ("Slurm", report.state.map(|state| state.to_string())),
@@ -107,7 +118,7 @@ impl<'a> Story<'a> {
             ("Instance", instance),
             ("Boot", report.bootstrap_failure.map(|kind| format!("failed as {}", label(kind)))),
             ("Repair", memory.repair.map(|repair| format!("since {}: {}", since(repair.since), repair.cause))),
-            ("Rule", self.rule().map(|(key, value)| value.map_or(key.into(), |value| format!("{key} = {value}")))),
+            ("Rule", rule),
             ("Next", self.topic.next.clone()),
             ("Due", report.next_at.map(|time| view.deadline(time))),
             ("Do", self.topic.way_out.clone().filter(|way_out| !way_out.starts_with("nodewarden explain"))),
@@ -170,6 +181,19 @@ impl<'a> Story<'a> {
         document["events"] = json!(self.events);
         document
     }
+}
+
+/// The node that has or had this instance, if `name` is an instance's id. AWS's notices and bills name no node.
+fn owner(view: &View, name: &NodeName) -> anyhow::Result<Option<NodeName>> {
+    let is_node = || view.config.members().any(|(node, _)| node == name);
+    let Some(id) = name.as_str().parse::<InstanceId>().ok().filter(|_| !is_node()) else { return Ok(None) };
+    if let Some(report) = view.reports.iter().find(|report| report.instance_id.as_ref() == Some(&id)) {
+        return Ok(Some(report.node.clone()));
+    }
+    let kinds = vec![Kind::InstanceLaunched, Kind::InstanceTerminated, Kind::NodeUnhealthy];
+    let events = view.store.events(&Filter { kinds, ..Filter::default() })?;
+    let node = events.into_iter().filter(|event| event.instance_id.as_ref() == Some(&id)).find_map(|event| event.node);
+    node.map(Some).with_context(|| format!("no node has the instance {id}, or had it in the history"))
 }
 
 /// The node's newest events, and what befell its pool and the fleet in that time.

@@ -61,6 +61,7 @@ pub struct Args {
     /// How many of the newest events to list. The summary covers the others too
     #[arg(long, value_name = "N", default_value_t = 50)]
     limit: u32,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

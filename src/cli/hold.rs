@@ -23,6 +23,7 @@ pub struct Args {
     /// Why, for whoever finds the node next
     #[arg(long, value_name = "TEXT", value_parser = steer::reason)]
     reason: String,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

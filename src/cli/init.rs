@@ -14,7 +14,7 @@ use toml::Value;
 use super::{Answer, output};
 use crate::{
     config::{Config, PoolKind, SlurmSettings, reader::Document},
-    model::{hostlist, names::NodeName, verdict::label},
+    model::{hostlist, names::NodeName, text::printable, verdict::label},
     slurm::{
         Scontrol,
         setup::{self, Setup},
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const EXAMPLE: &str = include_str!("../../config/nodewarden.toml");
+/// `User=` in the shipped unit.
+const UNIT_USER: &str = "slurm";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,6 +52,7 @@ pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     ensure!(args.print || !path.exists(), "{shown} exists, and init never overwrites; see a draft with --print");
     // systemd and slurmctld will not have this user's PATH.
     let bin_dir = std::path::absolute(args.bin_dir.clone().map_or_else(find_scontrol, Ok)?)?;
+    ensure!(bin_dir.join("scontrol").is_file(), "there is no scontrol in {}; correct --bin-dir", bin_dir.display());
     let slurm = Scontrol::new(&SlurmSettings { bin_dir: Some(bin_dir.clone()), ..SlurmSettings::default() });
     let setup = Setup::read(&slurm).await?;
     let nodes = setup::cloud_nodes(&slurm).await?;
@@ -62,7 +65,7 @@ pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
         return output::print(draft).map(|()| Answer::Yes);
     }
     save(path, &draft).with_context(|| format!("cannot write {shown}"))?;
-    output::print(format!("Wrote {shown}.\n\n{}\n\n{}", super::check_config::pools(&config), next_steps()))?;
+    output::print(format!("Wrote {shown}.\n\n{}\n\n{}", super::check_config::pools(&config), next_steps(&setup)))?;
     Ok(Answer::Yes)
 }
 
@@ -80,7 +83,7 @@ fn draft(args: &Args, bin_dir: &Path, setup: &Setup, nodes: Vec<NodeName>) -> St
     let tags: BTreeMap<_, _> = if args.tags.is_empty() { usual.into() } else { args.tags.iter().cloned().collect() };
     let values = [
         ("#name = ", "name", Some(Value::from(name))),
-        ("# region = ", "region", args.region.as_deref().map(Value::from)),
+        ("# region = ", "region", args.region.as_deref().filter(|name| !name.is_empty()).map(Value::from)),
         ("tags = ", "tags", Some(tags.into())),
         ("# bin_dir = ", "bin_dir", Some(bin_dir.to_string_lossy().as_ref().into())),
     ];
@@ -120,14 +123,23 @@ fn save(path: &Path, draft: &str) -> std::io::Result<()> {
     File::create_new(path)?.write_all(draft.as_bytes()).inspect_err(|_| drop(fs::remove_file(path)))
 }
 
-fn next_steps() -> String {
-    let mut steps = vec![
-        "In the file, set each pool's launch_template, and see that cluster.tags single out compute nodes.".to_owned(),
-        "Run `nodewarden doctor`, and mend what it finds.".into(),
-        "See what it would do with `nodewarden plan`, then start it: `systemctl enable --now nodewarden`.".into(),
+fn next_steps(setup: &Setup) -> String {
+    // Slurm writes it as `slurm(64030)`.
+    let user = printable(setup.get("SlurmUser").split('(').next().unwrap_or_default(), 100);
+    let conf = env::var("SLURM_CONF").ok();
+    let steps = [
+        Some(
+            "In the file, set each pool's launch_template, and see that cluster.tags single out compute nodes.".into(),
+        ),
+        conf.map(|file| format!("Put SLURM_CONF={file} in /etc/nodewarden/environment, for systemd.")),
+        (user != UNIT_USER)
+            .then(|| format!("Set User={user} with `systemctl edit nodewarden`, as SlurmUser is not {UNIT_USER}.")),
+        Some(format!("Run `nodewarden doctor` as {user}, and mend what it finds.")),
+        Some(
+            "See with `nodewarden plan` what it would do. It launches an instance for each static node with none."
+                .into(),
+        ),
+        Some("Start it: `systemctl enable --now nodewarden`.".into()),
     ];
-    if let Ok(file) = env::var("SLURM_CONF") {
-        steps.insert(1, format!("Put SLURM_CONF={file} in /etc/nodewarden/environment, for systemd."));
-    }
-    steps.iter().zip(1..).map(|(step, number)| format!("{number}. {step}\n")).collect()
+    steps.iter().flatten().zip(1..).map(|(step, number)| format!("{number}. {step}\n")).collect()
 }

@@ -41,6 +41,7 @@ pub struct Args {
     /// Only this pool
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

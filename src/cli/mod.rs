@@ -33,12 +33,14 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+const FIRST_STEPS: &str = "To try it with no cluster: simulate. On a head node: init, doctor, plan, run, then status.";
+
 /// Keeps the GPU nodes of a Slurm cluster on EC2 in service.
 #[derive(Parser)]
-#[command(name = "nodewarden", version)]
+#[command(name = "nodewarden", version, after_help = FIRST_STEPS)]
 struct Cli {
     /// The config file [default: /etc/nodewarden/nodewarden.toml]
-    #[arg(long, global = true, value_name = "FILE", env = "NODEWARDEN_CONFIG")]
+    #[arg(long, global = true, value_name = "FILE", env = "NODEWARDEN_CONFIG", display_order = 100)]
     config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,

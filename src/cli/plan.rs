@@ -1,6 +1,7 @@
 //! `plan`: what the daemon would conclude and do, from the live cluster or from saved files.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::Read,
     path::{Path, PathBuf},
@@ -10,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use chrono::{Local, NaiveDateTime, Utc};
 use serde::Serialize;
 
-use super::{Answer, Format, output};
+use super::{Answer, Format, look, output};
 use crate::{
     config::Config,
     daemon::{
@@ -48,6 +49,7 @@ pub struct Args {
     /// Judge as if it were this time, such as 2026-01-05T10:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time)]
     now: Option<Time>,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -113,7 +115,8 @@ impl Clock for Moved {
 #[tokio::main(flavor = "current_thread")]
 async fn live(config: Config, now: Option<Time>) -> anyhow::Result<Plan> {
     let dir = &config.cluster.state_dir;
-    let memory = Store::read(dir)?.map(|store| store.memory()).transpose()?.unwrap_or_default();
+    let memory = look::open(dir)?.memory()?;
+    let mut unlisted: BTreeSet<_> = config.members().map(|(node, _)| node.clone()).collect();
     let (slurm, ec2) = (Scontrol::new(&config.slurm), Aws::connect(&config).await?);
     let clock = Moved(SystemClock::load(dir), now);
     let report = Box::new(|event: &Event| {
@@ -129,6 +132,12 @@ async fn live(config: Config, now: Option<Time>) -> anyhow::Result<Plan> {
         bail!("there is no plan without a whole reply from both Slurm and EC2");
     }
     let Plan { nodes, actions, .. } = warden.plan();
+    for report in nodes {
+        unlisted.remove(&report.node);
+    }
+    if !unlisted.is_empty() {
+        eprintln!("nodewarden: Slurm does not list {}; see `nodewarden doctor`", look::words::folded(&unlisted));
+    }
     Ok(Plan { nodes: nodes.clone(), actions: actions.clone(), ..Plan::default() })
 }
 

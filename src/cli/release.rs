@@ -15,6 +15,7 @@ use crate::model::{request::Request, verdict::Verdict};
 pub struct Args {
     /// Such as gpu-[1-4]
     hostlist: String,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -35,7 +36,9 @@ pub fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     let in_slurm: Vec<_> = nodes.iter().filter(still_held).collect();
     if let Some(&first) = in_slurm.first() {
         let (all, first) = (folded(in_slurm), argument([first]));
-        lines.push(format!("Someone has {all} in Slurm, which keeps repairs off too: see nodewarden explain {first}"));
+        lines.push(format!(
+            "A drain or reservation in Slurm still keeps repairs off {all}: see nodewarden explain {first}"
+        ));
     }
     steer::conclude(&view, &held, lines, args.format)
 }

@@ -43,6 +43,7 @@ pub struct Args {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

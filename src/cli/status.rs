@@ -49,6 +49,7 @@ pub struct Args {
     /// Draw the map of the fleet even if stdout is not a terminal
     #[arg(long)]
     map: bool,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

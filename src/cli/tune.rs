@@ -33,6 +33,7 @@ pub struct Args {
     /// Only boots from this long ago (7d) or this time in UTC (2026-01-05), such as since a new image
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<Time>,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }

@@ -24,6 +24,25 @@ fn follows_a_node_across_its_instances() {
 }
 
 #[test]
+fn an_instance_leads_to_its_node() {
+    let demo = Demo::day();
+    let ended = demo.json("history --kind instance_terminated --pool train --limit 1")["events"][0].clone();
+    let story = demo.json(&format!("explain {}", ended["instance_id"].as_str().unwrap()));
+    assert_eq!(story["node"], ended["node"]);
+    assert_ne!(story["instance_id"], ended["instance_id"]);
+    assert_eq!(demo.json(&format!("explain {}", story["instance_id"].as_str().unwrap()))["node"], ended["node"]);
+    demo.run("explain i-0123456789abcdef0").has(2, &["no node has the instance i-0123456789abcdef0"]);
+}
+
+#[test]
+fn a_persons_drain_is_not_said_to_match_a_rule() {
+    let demo = Demo::calm();
+    demo.patch_reports("gpu-st-1", json!({"verdict": "held", "rule": "reasons.replace"}));
+    demo.run("explain gpu-st-1").has(0, &["reasons.replace, which its Reason does not match", "state=resume"]);
+    demo.run("release gpu-st-1").has(0, &["There is no hold", "in Slurm still keeps repairs off gpu-st-1"]);
+}
+
+#[test]
 fn gives_the_rule_and_the_deadline_of_a_wait() {
     let demo = Demo::day();
     let status = demo.json("status");

@@ -4,6 +4,7 @@ mod demo;
 mod docs;
 mod explain;
 mod history;
+mod settings;
 mod status;
 mod steer;
 mod tune;

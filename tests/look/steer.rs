@@ -32,6 +32,17 @@ fn a_hold_can_precede_the_first_daemon() {
 }
 
 #[test]
+fn a_hold_with_no_state_folder_says_so() {
+    let demo = Demo::calm();
+    std::fs::write(
+        demo.path("nodewarden.toml"),
+        "cluster = { tags.a = 'b', state_dir = 'none' }\npool = { name = 'a', nodes = 'n1', kind = 'dynamic' }",
+    )
+    .unwrap();
+    demo.run("hold n1 --for 1h --reason early").has(2, &["none does not exist yet"]).lacks(&["takes root"]);
+}
+
+#[test]
 fn a_refused_request_changes_no_node() {
     let demo = Demo::calm();
     demo.run("hold gpu-st-1 --for 1h --reason mine").has(0, &[]);

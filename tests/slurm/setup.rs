@@ -18,7 +18,7 @@ fn findings(lab: &Lab, code: i32) -> (Vec<String>, String) {
 
 on_slurm!(init_drafts_the_pools_and_never_overwrites, all, "NodeName=login CPUs=1");
 fn init_drafts_the_pools_and_never_overwrites(lab: &Lab) {
-    lab.daemon.cli(&["init", "--region", "eu-west-1", "--tag", "my:tag=a \"b\""]).expect(0, &["doctor"]);
+    lab.daemon.cli(&["init", "--region", "eu-west-1", "--tag", "my:tag=a \"b\""]).expect(0, &["doctor", "User=root"]);
 
     let config = lab.daemon.cli(&["check-config", "--format", "json"]).expect(0, &[]).json();
     assert_eq!(config["cluster"]["name"], "lab");
@@ -72,6 +72,7 @@ fn doctor_names_what_slurm_conf_gets_wrong(lab: &Lab) {
     ];
     assert_eq!(found, expected);
     assert!(report.contains("gpu-dy-g5-[9-10]") && report.contains("gpu-st-g5-[3-4]"), "{report}");
+    lab.daemon.cli(&["plan"]).expect(0, &["Slurm does not list gpu-dy-g5-[9-10]"]);
 }
 
 on_slurm!(doctor_sees_that_power_saving_is_off, all, "SuspendTime=-1");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Check,
     Status::{self, Failed, Skipped, Warning},
-    folded,
+    count, folded,
 };
 use crate::{
     config::{Config, Pool},
@@ -128,7 +128,9 @@ fn tags_spare_this_host(instances: &[Instance]) -> Check {
     match instances.iter().find(|instance| instance.addresses.iter().any(|address| own.contains(address))) {
         Some(host) => Check::ok("tags", format!("this host, {}, has all of cluster.tags", host.id))
             .is(Failed, "add a tag that only compute nodes have"),
-        None => Check::ok("tags", format!("{} running instances have them, and this host is not one", instances.len())),
+        None => {
+            Check::ok("tags", format!("on {}, and not on this host", count(instances.len() as u64, "running instance")))
+        }
     }
 }
 
@@ -154,7 +156,7 @@ fn tags_match_nodes(config: &Config, listing: &Listing, instances: &[Instance]) 
         listed("nodes with no tagged instance", &untagged).unless(
             untagged.is_empty(),
             Warning,
-            "tag their instances with cluster.tags, and set NodeAddr to the private address, or they are not repaired",
+            "make cluster.tags match their instances' tags, and NodeAddr their private address, or they are not repaired",
         ),
     ]
 }

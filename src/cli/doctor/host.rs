@@ -14,6 +14,8 @@ use super::{
 use crate::config::{Config, Hook};
 
 const LOW_SPACE_MIB: u64 = 100;
+/// The unit's `StateDirectory` and `LogsDirectory`.
+const MADE_BY_SYSTEMD: [&str; 2] = ["/var/lib/nodewarden", "/var/log/nodewarden"];
 
 pub fn check(config: &Config, slurm_user: Option<Uid>, checks: &mut Vec<Check>) {
     let (state_dir, events) = (&config.cluster.state_dir, &config.log.events);
@@ -31,9 +33,10 @@ pub fn folder(name: &str, path: &Path) -> Check {
         return Check::ok(name, format!("{} is a file", nearest.display())).is(Failed, "name a folder in the config");
     }
     if let Err(error) = eaccess(nearest, AccessFlags::W_OK | AccessFlags::X_OK) {
-        // The unit has systemd make its two default folders.
-        let grade = if nearest == path { Failed } else { Warning };
-        return Check::ok(name, format!("cannot write to {}: {}", nearest.display(), error.desc())).is(grade, remedy);
+        if nearest != path && MADE_BY_SYSTEMD.iter().any(|made| path == Path::new(made)) {
+            return Check::ok(name, format!("systemd makes {shown} when it starts the service"));
+        }
+        return Check::ok(name, format!("cannot write to {}: {}", nearest.display(), error.desc())).is(Failed, remedy);
     }
     let free = statvfs(nearest).map_or(0, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()) >> 20);
     let state = if nearest == path { "is writable" } else { "will be made" };

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{
     Answer, Format,
+    look::words::count,
     output::{self, Style},
 };
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -58,7 +60,8 @@ impl Check {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(path: &Path, args: &Args) -> anyhow::Result<Answer> {
     let Loaded { config, head_node } = parallelcluster::load(path)?;
-    let size = format!("{} nodes in {} pools", config.members().count(), config.pools.len());
+    let size =
+        format!("{} in {}", count(config.members().count() as u64, "node"), count(config.pools.len() as u64, "pool"));
     let mut checks = vec![Check::ok("config", format!("{}: {size}", path.display()))];
     let seen = slurm::check(&config, &mut checks).await;
     ec2::check(&config, seen.as_ref().map(|seen| &seen.listing), &mut checks).await;

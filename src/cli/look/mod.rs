@@ -197,7 +197,7 @@ impl View {
 }
 
 /// An empty one if no daemon has run. Even to read the store, SQLite may have to make files beside it.
-fn open(state_dir: &Path) -> anyhow::Result<Store> {
+pub fn open(state_dir: &Path) -> anyhow::Result<Store> {
     let store = Store::read(state_dir).map_err(|error| match access(state_dir, AccessFlags::W_OK) {
         Ok(()) => anyhow!(error),
         Err(_) => anyhow!("{error}; run this as root or as the daemon's user"),

@@ -32,6 +32,11 @@ pub fn reason(text: &str) -> Result<String, String> {
 
 /// Unlike [`ask::ask`], this needs no daemon: the next one takes the request before it does anything else.
 pub fn deliver(state_dir: &Path, request: &Request) -> anyhow::Result<()> {
+    let shown = state_dir.display();
+    ensure!(
+        state_dir.try_exists().unwrap_or(true),
+        "{shown} does not exist yet, so the request has nowhere to wait; start the daemon, or make that folder for its user"
+    );
     let ticket = Ticket::leave(state_dir, request)?;
     if !wake::is_running(state_dir).context("the request is stored, but the daemon cannot be reached")? {
         return Ok(());

@@ -44,6 +44,7 @@ pub struct Args {
     pool: Option<String>,
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = config::duration)]
     timeout: TimeDelta,
+    /// Print for people, or for scripts
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
