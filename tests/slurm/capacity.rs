@@ -51,6 +51,17 @@ fn a_fleet_is_retried_when_throttled_and_takes_the_type_there_is(lab: &Lab) {
     assert!(lab.slurm.node("cpu-dy-c5-3").at_rest());
 }
 
+on_slurm!(a_subnet_of_another_vpc_is_a_configuration_error, [v26_05]);
+fn a_subnet_of_another_vpc_is_a_configuration_error(lab: &Lab) {
+    lab.ec2.fault(json!({"action": "CreateFleet", "fleet_error": "InvalidParameter", "permanent": true}));
+    lab.start_elastic(&[CPU_POOL, "pool = [{ name = 'cpu', subnets = ['subnet-0e15e'] }]"]);
+
+    lab.slurm.update("cpu-dy-c5-1", &["state=power_up"]);
+    lab.wait_refused("cpu-dy-c5-1", "InvalidParameter");
+    assert_eq!(lab.wait_event("launch_failed")["class"], "configuration");
+    assert_eq!(lab.daemon.events("bootstrap_failure").len(), 0);
+}
+
 on_slurm!(a_launch_that_ec2_is_slow_to_show_is_waited_for, [v26_05]);
 fn a_launch_that_ec2_is_slow_to_show_is_waited_for(lab: &Lab) {
     let old = lab.bring_up(STATIC_NODES);

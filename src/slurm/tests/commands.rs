@@ -1,10 +1,14 @@
 use chrono::TimeDelta;
 
-use super::block_on;
+use super::{block_on, parsing::record};
 use crate::{
     config::SlurmSettings,
-    model::{action::Change, names::NodeName, ports::SlurmError},
-    slurm::{BATCH, command, reason, update_args},
+    model::{
+        action::Change,
+        names::NodeName,
+        ports::{Slurm, SlurmError},
+    },
+    slurm::{BATCH, Scontrol, command, reason, update_args},
 };
 
 fn sh(script: &str, timeout: TimeDelta) -> Result<String, SlurmError> {
@@ -47,6 +51,21 @@ fn a_missing_command_names_the_setting() {
     let settings = SlurmSettings { bin_dir: Some("/nowhere".into()), ..SlurmSettings::default() };
     let error = block_on(command::run(&settings, "scontrol", &[])).err().unwrap().to_string();
     assert!(error.contains("/nowhere/scontrol") && error.contains("slurm.bin_dir"), "{error}");
+}
+
+/// Naming them in the query would take slurmctld minutes.
+#[test]
+fn fifty_thousand_nodes_are_read_in_one_call_that_names_none() {
+    let dir = tempfile::tempdir().unwrap();
+    let records: String = (0..50_000).map(|n| record(&format!("n{n}"), "10.0.0.1", "")).collect();
+    std::fs::write(dir.path().join("scontrol.reply"), records).unwrap();
+    // Written by a child, since a file that another thread's fork holds open for writing cannot be run.
+    let script = r#"printf '#!/bin/sh\necho "$*" >>"$0.calls"; cat "$0.reply"' >scontrol; chmod +x scontrol"#;
+    sh(&format!("cd {}; {script}", dir.path().display()), AMPLE).unwrap();
+
+    let settings = SlurmSettings { bin_dir: Some(dir.path().into()), timeout: AMPLE, sudo: false };
+    assert_eq!(block_on(Scontrol::new(&settings).nodes()).unwrap().nodes.len(), 50_000);
+    assert_eq!(std::fs::read_to_string(dir.path().join("scontrol.calls")).unwrap(), "--all show nodes\n");
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn capture(version: &str, name: &str) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned()
 }
 
-fn record(name: &str, host: &str, tail: &str) -> String {
+pub fn record(name: &str, host: &str, tail: &str) -> String {
     format!(
         "NodeName={name} CoresPerSocket=1 \n   Gres=(null)\n   NodeAddr={host} NodeHostName=x \n   \
          State=IDLE+CLOUD ThreadsPerCore=1\n   BootTime=None SlurmdStartTime=None\n{tail}\n"
@@ -195,7 +195,7 @@ fn reads_gpus_notes_and_unknown_flags() {
         .replace("+CLOUD", "+SHINY+DRAIN");
     let node = only(&text);
     assert_eq!((node.gpus, node.note.as_deref()), (6, Some("rack 4 nodewarden[v=1 at=5]")));
-    assert_eq!(node.state.flags, Flags::DRAIN);
+    assert_eq!((node.state.flags, &*node.partitions), (Flags::DRAIN, ""));
 }
 
 #[test]

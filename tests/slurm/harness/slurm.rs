@@ -48,16 +48,10 @@ impl Node {
 const SINFO: [&str; 2] = ["-haN", "--Format=NodeList:|,NodeAddr:|,StateComplete:|,Reason:"];
 
 impl Slurm {
-    /// 22.05 looks up the name of a node that has no address yet when it ends a job there. Debian alone patches
+    /// Slurm may look up the name of a node that has no address, to ping it or to end a job there. Debian alone patches
     /// Slurm to retry a failed look-up for 10 s, during which slurmctld answers nobody. So the names resolve,
     /// to an address where nothing listens.
     pub(super) fn undo_debians_dns_patch(self) {
-        if run("scontrol", &["--version"]).contains(" 22.05") {
-            self.resolve_node_names();
-        }
-    }
-
-    pub fn resolve_node_names(self) {
         let lines: String = self.all_nodes().iter().map(|node| format!("127.0.0.9 {}\n", node.name)).collect();
         let mut hosts = File::options().append(true).open(format!("{LAB}/etc/hosts")).unwrap();
         hosts.write_all(lines.as_bytes()).unwrap();

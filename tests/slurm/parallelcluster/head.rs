@@ -40,8 +40,6 @@ impl<'a> Head<'a> {
         fs::write(CONF, conf).unwrap();
         let toml = format!("cluster.state_dir = '{}'\n{toml}\n[parallelcluster]\n", Daemon::STATE_DIR);
         fs::write(Daemon::CONFIG, toml).unwrap();
-        // As they do through Route 53. Otherwise slurmctld stalls when it pings a node that has just lost its address.
-        lab.slurm.resolve_node_names();
         let head = Self { lab, resumed: RefCell::default() };
         head.define_queues(&mapping);
         head
