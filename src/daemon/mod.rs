@@ -7,7 +7,7 @@ mod head_node;
 pub mod host;
 mod last_call;
 pub mod lock;
-mod observe;
+pub mod observe;
 mod outlets;
 mod reload;
 pub mod serve;

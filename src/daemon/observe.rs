@@ -63,7 +63,7 @@ impl Observer {
         let ((listing, took), asked) =
             tokio::join!(biased; timed_nodes, self.ec2.read(ec2, config, probe, start, &mut readings));
         let asked = note(&mut readings, "EC2's instances", asked);
-        let Some((listing, mut asked)) = note(&mut readings, "Slurm's nodes", listing).zip(asked) else {
+        let Some((mut listing, mut asked)) = note(&mut readings, NODES, listing).zip(asked) else {
             return (None, readings);
         };
         self.slurm_took = [took, self.slurm_took[0]];
@@ -74,11 +74,19 @@ impl Observer {
                 self.inactive_partitions = names;
             }
         }
-        let mut jobs = Vec::new();
+        let mut jobs = Some(Vec::new());
         if !probe.jobs.is_empty() {
             asked.jobs.clone_from(&probe.jobs);
-            jobs = note(&mut readings, "Slurm's jobs", slurm.jobs(&Vec::from_iter(probe.jobs.iter().cloned())).await)
-                .unwrap_or_default();
+            jobs = note(&mut readings, "Slurm's jobs", slurm.jobs(&Vec::from_iter(probe.jobs.iter().cloned())).await);
+        }
+        // After a slow call, a node that has since answered would be judged by its earlier silence.
+        if clock.now().since(start.steady) - took > config.poll * 2 {
+            let again = slurm.nodes().await;
+            readings.retain(|(source, _)| *source != NODES);
+            let Some(again) = note(&mut readings, NODES, again) else {
+                return (None, readings);
+            };
+            listing = again;
         }
         let snapshot = Snapshot {
             inactive_partitions: self.inactive_partitions.clone(),
@@ -101,6 +109,7 @@ impl Observer {
     }
 }
 
+const NODES: &str = "Slurm's nodes";
 const TROUBLES: &str = "EC2's status checks";
 
 fn note<T>(readings: &mut Vec<Reading>, source: &'static str, result: Result<T, impl ToString>) -> Option<T> {

@@ -63,7 +63,7 @@ pub async fn launch(aws: &Aws, order: &Order) -> Result<Vec<Launched>, Ec2Error>
     }
     give_back(aws, &instances).await?;
     let short = format!("EC2 launched {} of {} instances and gave no cause", instances.len(), order.nodes.len());
-    Err(shortfall.unwrap_or_else(|| Ec2Error::new("UnfulfillableCapacity", short)))
+    Err(Ec2Error { settled: true, ..shortfall.unwrap_or_else(|| Ec2Error::new("UnfulfillableCapacity", short)) })
 }
 
 /// The fewest instances that are of use.

@@ -96,6 +96,9 @@ pub struct Ec2Error {
     pub code: String,
     /// The cause and, for a refusal, the permission to grant.
     pub message: String,
+    /// It came in EC2's full account of a launch, which the same token would only get again.
+    #[serde(skip)]
+    pub settled: bool,
 }
 
 impl Ec2Error {
@@ -108,7 +111,7 @@ impl Ec2Error {
     pub const NOT_YET: &str = "NotYet";
 
     pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into() }
+        Self { code: code.to_owned(), message: message.into(), settled: false }
     }
 
     pub fn class(&self) -> ErrorClass {

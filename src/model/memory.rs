@@ -117,6 +117,10 @@ pub struct Marks {
     pub rebooted: Option<Time>,
     /// When we last made Slurm ping it again.
     pub recalled: Option<Time>,
+    /// Since when it is drained, and only a completing job is left.
+    pub completing_since: Option<Time>,
+    /// Slurm's stamp on a Reason that the node still had in service.
+    pub old_reason: Option<Time>,
     /// Its agent's GPUs have been compared with the bad ones.
     pub vetted: bool,
 }
@@ -140,8 +144,8 @@ pub struct Progress {
     pub reboot: Option<Reboot>,
     /// The GPU report that was last announced, and when.
     pub report: Option<(String, Time)>,
-    /// Since when only a completing job is left.
-    pub completing_since: Option<Time>,
+    /// The job that had the node to itself when a fatal fault was announced.
+    pub victim: Option<String>,
     /// The config key behind the deferral that was last announced.
     pub deferred: Option<String>,
     pub stuck: bool,

@@ -47,7 +47,8 @@ pub struct Snapshot {
     pub now: Now,
     pub slurm: Listing,
     pub inactive_partitions: Vec<String>,
-    pub jobs: Vec<Job>,
+    /// On the nodes in `asked.jobs`. Absent if `squeue` failed.
+    pub jobs: Option<Vec<Job>>,
     pub cloud: Cloud,
     /// What was looked up in this very pass. Only that can justify destroying anything.
     pub asked: Probe,
@@ -66,13 +67,19 @@ impl Snapshot {
             now,
             slurm,
             inactive_partitions: Vec::new(),
-            jobs: Vec::new(),
+            jobs: Some(Vec::new()),
             cloud,
             asked: Probe::default(),
             troubles_are_fresh: false,
             own_addresses: Vec::new(),
             one_off: false,
         }
+    }
+
+    /// Running and suspended ones, if this pass has read them.
+    pub fn jobs_on(&self, node: &NodeName) -> Option<Vec<&Job>> {
+        let jobs = self.jobs.as_ref().filter(|_| self.one_off || self.asked.jobs.contains(node))?;
+        Some(jobs.iter().filter(|job| job.nodes.contains(node)).collect())
     }
 
     pub fn confirms(&self, id: &InstanceId) -> bool {

@@ -107,12 +107,13 @@ fn jobs_outlast(case: &mut Case, time: Time, desk: &mut Desk) {
         return;
     }
     // Until the drain holds, another job may yet start.
-    if !desk.snapshot.asked.jobs.contains(name) || !case.node.is_drained() {
+    let Some(jobs) = desk.snapshot.jobs_on(name).filter(|_| case.node.is_drained()) else {
         desk.plan.probe.jobs.insert(name.clone());
         return;
-    }
+    };
     case.advance(|progress| progress.warned_of_jobs = true);
-    let late: Vec<_> = gpu::jobs_on(case, desk)
+    let late: Vec<_> = jobs
+        .iter()
         .filter(|job| job.ends.is_none_or(|end| end > time))
         .map(|job| format!("job {} of {}", job.id, job.user))
         .collect();

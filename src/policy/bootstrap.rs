@@ -88,7 +88,13 @@ fn replacement_timeout(case: &Case, launch: &Launch) -> Option<Finding> {
 /// Once its slurmd is there, what is left of its predecessor's state is cleared, and anything newer is a later fault.
 fn registered(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
     let node = case.node;
-    let inherited = *claim == Claim::Ours || *claim != Claim::Nothing && node.reason_time() < node.slurmd_start;
+    let inherited = match claim {
+        Claim::Nothing => false,
+        Claim::Ours => true,
+        // slurmd runs its health check before it takes its start time.
+        Claim::Replace | Claim::Reboot => node.reason_time() <= case.instance().map(|instance| instance.launched),
+        _ => node.reason_time() < node.slurmd_start,
+    };
     case.has_registered().then(|| match inherited && node.answers() && !node.has(Flags::REBOOT_REQUESTED) {
         true => Finding::waiting("its new slurmd has registered").remedy(Remedy::Resume),
         false => health::judge(case, claim, desk),

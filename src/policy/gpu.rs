@@ -12,7 +12,6 @@ use crate::model::{
     event::Kind,
     gpu_report::GpuReport,
     memory::{BadGpu, RebootStage},
-    node::Job,
     time::{Time, human},
 };
 
@@ -48,7 +47,7 @@ pub fn ladder(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
     let (report, finding) = fresh(case, claim).zip(fault(case, claim))?;
     let grace_ends = announced(case, report).zip(case.pool.timeouts.fatal_grace).map(|(since, grace)| since + grace);
     let grace_ends = grace_ends.filter(|_| report.fatal && case.node.runs_jobs());
-    let overdue = grace_ends.is_some_and(|end| case.now.steady >= end) && jobs_on(case, desk).count() == 1;
+    let overdue = grace_ends.is_some_and(|end| case.now.steady >= end) && has_only_the_victim(case, desk);
     let jobs = if overdue { Jobs::End } else { Jobs::Wait };
     let finding = Finding { deadline: grace_ends, rule: grace_ends.map(|_| "timeouts.fatal_grace"), ..finding };
 
@@ -107,9 +106,10 @@ fn faults(case: &Case, report: &GpuReport, desk: &Desk) -> u32 {
     known + u32::from(announced(case, report).is_none())
 }
 
-pub fn jobs_on<'a>(case: &Case<'a>, desk: &Desk<'a>) -> impl Iterator<Item = &'a Job> + use<'a> {
-    let name = &case.node.name;
-    desk.snapshot.jobs.iter().filter(move |job| job.nodes.contains(name))
+/// A job that is left alone only because the one that the fault struck has crashed may be on another GPU.
+fn has_only_the_victim(case: &Case, desk: &Desk) -> bool {
+    let victim = case.progress().and_then(|progress| progress.victim.as_ref());
+    matches!(desk.snapshot.jobs_on(&case.node.name).as_deref(), Some([job]) if Some(&job.id) == victim)
 }
 
 /// Tells of a report once, and holds it against its GPU. A fatal one first has the node's jobs looked up.
@@ -126,13 +126,14 @@ pub fn announce(case: &mut Case, report: &GpuReport, desk: &mut Desk) {
         desk.plan.probe.urgent = true;
         return;
     }
-    case.advance(|progress| progress.report = Some((report.to_string(), now)));
+    let jobs = desk.snapshot.jobs_on(name).filter(|_| hits_jobs).unwrap_or_default();
+    let victim = if let [job] = jobs[..] { Some(job.id.clone()) } else { None };
+    case.advance(|progress| (progress.report, progress.victim) = (Some((report.to_string(), now)), victim));
     if let Some((uuid, id)) = report.gpu.as_ref().zip(case.id()) {
         let before = desk.cluster.bad_gpus.get(uuid).map_or(0, |gpu| gpu.faults);
         let faults = before + if report.reboot { 1 } else { KNOWN_BAD };
         desk.cluster.bad_gpus.insert(uuid.clone(), BadGpu { faults, last: now, instance: id.clone() });
     }
-    let jobs: Vec<_> = jobs_on(case, desk).filter(|_| hits_jobs).collect();
     let victims: Vec<_> = jobs.iter().map(|job| format!("job {} of {}", job.id, job.user)).collect();
     let victims = if jobs.is_empty() { String::new() } else { format!("; it is fatal to {}", victims.join(", ")) };
     desk.tell(

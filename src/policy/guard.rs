@@ -128,10 +128,11 @@ impl Guard<'_> {
         let stop_is_forced = pool.stopped.is_some() || self.memory.cluster.stop.as_ref().is_some_and(|stop| stop.force);
         let only_rests =
             matches!(step, Step::Update(Change::Down(_))) && node.has(Flags::POWERED_DOWN | Flags::POWERING_UP);
-        if stop_is_forced || only_rests || !self.instance_of(memory).is_some_and(Instance::is_running) {
+        let Some(instance) = self.instance_of(memory).filter(|_| !stop_is_forced && !only_rests) else { return Ok(()) };
+        require(memory.hold.is_none(), "the node is held")?;
+        if !instance.is_running() {
             return Ok(());
         }
-        require(memory.hold.is_none(), "the node is held")?;
         let forced = memory.asked.as_ref().is_some_and(|asked| asked.force);
         let fatal = node.is_drained() && GpuReport::parse(node.reason_text()).fatal;
         require(forced || fatal || !node.runs_jobs(), "a job runs there")?;

@@ -19,13 +19,15 @@ use crate::model::{
 };
 
 pub fn judge(case: &Case, desk: &Desk) -> Finding {
-    let claim = reason::claim(case.node, &desk.config.reasons);
+    let claim = reason::current_claim(case, &desk.config.reasons);
     let finding =
         unmanaged(case).or_else(|| stopping(case, &claim, desk)).unwrap_or_else(|| by_backing(case, &claim, desk));
     let Some(hold) = &case.memory.hold else { return finding };
     // A hold stops repairs, not a job's launch, nor a forced stop of the fleet.
-    let exempt =
-        finding.remedy == Remedy::Retire(Jobs::End) || finding.remedy == Remedy::Launch && !case.pool.is_static();
+    let exempt = match finding.remedy {
+        Remedy::Retire(_) | Remedy::Release => stop(case, desk).is_some_and(|(_, force)| force),
+        remedy => remedy == Remedy::Launch && !case.pool.is_static(),
+    };
     if exempt {
         return finding;
     }
@@ -47,13 +49,15 @@ fn unmanaged(case: &Case) -> Option<Finding> {
     Some(Finding::new(Verdict::Unmanaged, why))
 }
 
+/// Why its pool or the fleet is stopped, and whether by force.
+fn stop(case: &Case, desk: &Desk) -> Option<(String, bool)> {
+    let fleet = || desk.cluster.stop.as_ref().map(|stop| (format!("{} stopped the fleet", stop.who), stop.force));
+    case.pool.stopped.clone().map(|why| (why, true)).or_else(fleet)
+}
+
 /// While the fleet or the pool is stopped, nodes are emptied and then kept out of scheduling.
 fn stopping(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
-    let (why, force) = match (&case.pool.stopped, &desk.cluster.stop) {
-        (Some(why), _) => (why.clone(), true),
-        (None, Some(stop)) => (format!("{} stopped the fleet", stop.who), stop.force),
-        (None, None) => return None,
-    };
+    let (why, force) = stop(case, desk)?;
     let node = case.node;
     if is_drain_hold(case, claim) && (!force || !case.is_powered()) {
         return None;

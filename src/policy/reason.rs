@@ -1,5 +1,6 @@
 //! What a DOWN or drained node's Reason asks of us.
 
+use super::case::Case;
 use crate::{
     config::Reasons,
     model::{
@@ -27,6 +28,18 @@ pub enum Claim {
     Refused(String),
     /// A person's, as far as we can tell.
     Unknown,
+}
+
+/// Slurm 24.11 without accounting keeps a Reason through a resume. It appends to that one when the node falls silent,
+/// and leaves it as it is after an unexpected reboot.
+pub fn current_claim(case: &Case, patterns: &Reasons) -> Claim {
+    let node = case.node;
+    match claim(node, patterns) {
+        claim if claim == Claim::Ours || !node.is_down() || node.is_drained() => claim,
+        _ if ends_with(node, "Not responding") => Claim::Silent,
+        _ if case.marked(|marks| marks.old_reason.is_some() && marks.old_reason == node.reason_time()) => Claim::Passed,
+        claim => claim,
+    }
 }
 
 /// Slurm appends its own remarks after ` : `, so only the text before the first counts.

@@ -137,12 +137,12 @@ pub fn launch(
     memory: &mut Memory,
     order: &Order,
     reply: Result<Vec<Launched>, Ec2Error>,
-
     config: &Config,
     now: Now,
 ) -> Vec<Event> {
     // A refusal of a repeat says nothing of the first call, unless EC2 got as far as looking at the token.
     let in_doubt = reply.as_ref().is_err_and(|error| match error.class() {
+        _ if error.settled => false,
         ErrorClass::Unknown => true,
         ErrorClass::Throttle | ErrorClass::Permission => order.attempts > 1,
         ErrorClass::Capacity | ErrorClass::Quota | ErrorClass::Configuration => false,
@@ -216,6 +216,7 @@ pub fn refuse(
         ErrorClass::Capacity => "the pool rests for",
         ErrorClass::Quota => "raise the limit or run fewer nodes; the pool rests for",
         ErrorClass::Throttle => "a smaller batch is tried in",
+        ErrorClass::Unknown if error.settled => "the next try is in",
         ErrorClass::Unknown => "the same call is repeated in",
         ErrorClass::Configuration => "check the pool's launch settings; the next try is in",
         ErrorClass::Permission => "check the head node's credentials and IAM role; the next try is in",

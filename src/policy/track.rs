@@ -109,7 +109,7 @@ fn note_service(case: &mut Case, desk: &mut Desk) {
     if in_service {
         let marks = &mut launch.marks;
         (marks.doomed, marks.suspended, marks.stranded) = (false, false, false);
-        (marks.failure, marks.recalled) = (None, None);
+        (marks.failure, marks.recalled, marks.old_reason) = (None, None, case.node.reason_time());
     }
 }
 
@@ -146,6 +146,8 @@ fn note_instance(case: &mut Case, desk: &mut Desk) {
     let off =
         cycled && !(launch.phase == Phase::Booting && node.has(Flags::POWERING_UP)) || launch.phase == Phase::Lost;
     marks.off_since = off.then(|| marks.off_since.unwrap_or(first_sight));
+    let completing = node.is_drained() && node.state.base == Base::Idle && node.has(Flags::COMPLETING);
+    marks.completing_since = completing.then(|| marks.completing_since.unwrap_or(now.steady));
     let impaired = desk.snapshot.cloud.troubles.get(&launch.instance).and_then(|trouble| trouble.impaired.as_ref());
     marks.impaired_since = impaired
         .map(|check| marks.impaired_since.unwrap_or_else(|| check.since.map_or(now.steady, |since| now.mark(since))));
@@ -204,8 +206,6 @@ fn note_repair(case: &mut Case) {
         node.slurmd_start.is_some() && case.launch().is_some_and(|launch| launch.slurmd_start != node.slurmd_start);
     let pending = node.has(Flags::REBOOT_REQUESTED | Flags::REBOOT_ISSUED);
     case.advance(|progress| {
-        let completing = node.state.base == Base::Idle && node.has(Flags::COMPLETING);
-        progress.completing_since = completing.then(|| progress.completing_since.unwrap_or(now));
         progress.reboot.take_if(|_| node.in_service());
         let Some(reboot) = &mut progress.reboot else { return };
         match reboot.stage {

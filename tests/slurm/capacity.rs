@@ -51,6 +51,17 @@ fn a_fleet_is_retried_when_throttled_and_takes_the_type_there_is(lab: &Lab) {
     assert!(lab.slurm.node("cpu-dy-c5-3").at_rest());
 }
 
+on_slurm!(a_fleet_that_ec2_failed_is_ordered_afresh, [v22_05]);
+fn a_fleet_that_ec2_failed_is_ordered_afresh(lab: &Lab) {
+    lab.ec2.fault(json!({"action": "CreateFleet", "fleet_error": "InternalError"}));
+    lab.start_elastic(&[CPU_POOL, "pool = [{ name = 'cpu', instance_types = ['c5.xlarge'] }]"]);
+
+    lab.slurm.update("cpu-dy-c5-1", &["state=power_up"]);
+    lab.wait_in_service("cpu-dy-c5-1");
+    let calls = lab.ec2.calls("CreateFleet");
+    assert_ne!(calls[0].params["ClientToken"], calls[1].params["ClientToken"]);
+}
+
 on_slurm!(a_subnet_of_another_vpc_is_a_configuration_error, [v26_05]);
 fn a_subnet_of_another_vpc_is_a_configuration_error(lab: &Lab) {
     lab.ec2.fault(json!({"action": "CreateFleet", "fleet_error": "InvalidParameter", "permanent": true}));

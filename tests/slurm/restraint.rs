@@ -36,6 +36,37 @@ fn a_node_that_reboots_unannounced_is_resumed(lab: &Lab) {
     lab.assert_terminated(&[]);
 }
 
+on_slurm!(an_old_reason_does_not_condemn_a_node_that_reboots, all);
+fn an_old_reason_does_not_condemn_a_node_that_reboots(lab: &Lab) {
+    lab.bring_up(STATIC_NODES);
+    lab.slurm.update(NODE, &["state=drain", "reason=Reseating a cable"]);
+    lab.slurm.update(NODE, &["state=undrain"]);
+    lab.wait_in_service(NODE);
+    lab.start(&[STATIC_POOL]);
+
+    lab.machines.crash(NODE);
+    lab.wait_slurmctld_log("unexpectedly rebooted");
+    lab.wait_in_service(NODE);
+    lab.assert_terminated(&[]);
+}
+
+on_slurm!(a_suspended_job_keeps_its_node, all);
+fn a_suspended_job_keeps_its_node(lab: &Lab) {
+    let old = lab.bring_up(STATIC_NODES);
+    let job = lab.start_job(NODE);
+    run("scontrol", &["suspend", &job]);
+    lab.wait_state(NODE, "IDLE");
+    lab.start(&[STATIC_POOL]);
+
+    lab.slurm.update(NODE, &["state=drain", "reason=Action:Replace"]);
+    lab.wait_event("node_unhealthy");
+    lab.wait_cycles(6);
+    lab.assert_terminated(&[]);
+    run("scontrol", &["resume", &job]);
+    lab.finish_job(&job);
+    lab.wait_replaced(NODE, &old[0]);
+}
+
 on_slurm!(a_drain_stays_a_hold_when_the_node_falls_silent, all, "SlurmdTimeout=12");
 fn a_drain_stays_a_hold_when_the_node_falls_silent(lab: &Lab) {
     lab.bring_up(STATIC_NODES);

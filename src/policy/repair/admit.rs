@@ -6,7 +6,8 @@ use crate::{
     model::{
         action::{Change, Step},
         launch::ErrorClass,
-        node::{Base, Flags},
+        memory::Phase,
+        node::Flags,
     },
     policy::{
         breaker::{self, Way},
@@ -72,12 +73,26 @@ impl Work<'_, '_> {
             self.update(Change::Drain(self.reason()));
             return Err(Delay::brief("it is drained first"));
         }
-        let completing = node.state.base == Base::Idle && node.has(Flags::COMPLETING);
-        let hung = self.case.outlasted(
-            self.case.progress().and_then(|progress| progress.completing_since),
-            self.case.pool.timeouts.reboot,
-        );
-        if node.runs_jobs() || completing && !hung { Err(Delay::brief("its jobs end first")) } else { Ok(()) }
+        let completing = self.case.launch().and_then(|launch| launch.marks.completing_since);
+        if node.runs_jobs() || completing.is_some() && !self.case.outlasted(completing, self.case.pool.timeouts.reboot)
+        {
+            return Err(Delay::brief("its jobs end first"));
+        }
+        if self.case.is_in(Phase::Served) { self.confirm_no_job() } else { Ok(()) }
+    }
+
+    /// A node whose job is suspended shows as IDLE.
+    fn confirm_no_job(&mut self) -> Result<(), Delay> {
+        let name = &self.case.node.name;
+        self.desk.plan.probe.jobs.insert(name.clone());
+        match self.desk.snapshot.jobs_on(name).as_deref() {
+            Some([]) => Ok(()),
+            Some([job, ..]) => Err(Delay::brief(format!("its suspended job {} ends first", job.id))),
+            None => {
+                self.desk.plan.probe.urgent = true;
+                Err(Delay::brief("squeue is asked for suspended jobs"))
+            }
+        }
     }
 
     /// What keeps a running instance from being replaced, as opposed to rebooted.
@@ -93,8 +108,9 @@ impl Work<'_, '_> {
         }
         // An instance that has served is worth more than a launch that is bound to fail.
         let pool = self.desk.pool(self.case.pool);
+        // The pause after the back-off lets the next try renew or clear it.
         let barred = pool.backoff.as_ref().filter(|backoff| {
-            backoff.until > self.case.now.steady
+            backoff.until + self.desk.config.poll * 6 > self.case.now.steady
                 && matches!(backoff.error.class(), ErrorClass::Permission | ErrorClass::Configuration)
         });
         match (&pool.protected, barred) {

@@ -37,7 +37,7 @@ struct Delay {
 }
 
 impl Delay {
-    fn brief(why: &'static str) -> Self {
+    fn brief(why: impl Into<Text>) -> Self {
         Self { why: why.into(), rule: None, until: None, needs_person: false }
     }
 

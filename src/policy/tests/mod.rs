@@ -17,8 +17,8 @@ use crate::{
         instance::{Impairment, Instance, InstanceState, Trouble},
         launch::{Ec2Error, LaunchSpec, Launched},
         memory::Memory,
-        node::{Listing, Node, Reason, State},
-        snapshot::{Cloud, Snapshot},
+        node::{Job, Listing, Node, Reason, State},
+        snapshot::{Cloud, Probe, Snapshot},
         time::{Now, Time},
         verdict::{BootFailure, NodeReport, Verdict},
     },
@@ -118,6 +118,12 @@ impl Bench {
         (node.address, node.boot_time, node.slurmd_start) = (Some([10, 0, 0, n].into()), Some(started), Some(started));
     }
 
+    fn jobs_on_st1(&mut self, ids: impl IntoIterator<Item = u8>) {
+        let job =
+            |id: u8| Job { id: id.to_string(), user: "ada".into(), nodes: vec!["st1".parse().unwrap()], ends: None };
+        self.snapshot.jobs = Some(ids.into_iter().map(job).collect());
+    }
+
     /// Another launcher has just given a node an instance.
     fn boot(&mut self, name: &str, n: u8) {
         self.start(n, 10);
@@ -126,7 +132,7 @@ impl Bench {
 
     /// Passes until no question is open, with EC2 answering each from the snapshot. Nothing is carried out.
     fn look(&mut self) -> &mut Self {
-        self.snapshot.asked = Default::default();
+        self.snapshot.asked = Probe { jobs: self.plan.probe.jobs.clone(), ..Probe::default() };
         loop {
             self.snapshot.troubles_are_fresh = self.snapshot.asked.troubles;
             self.plan = plan(&self.snapshot, &mut self.memory, &self.config);

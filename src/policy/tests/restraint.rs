@@ -30,6 +30,37 @@ fn a_held_node_is_not_repaired_until_the_hold_ends() {
     bench.after(1).expect("st1", Unhealthy, REPLACE_ST1);
 }
 
+/// Only `st1`, while the fleet stops.
+fn stopping(force: bool) -> Bench {
+    let mut bench = Bench::unseen(1);
+    bench.config.pools.truncate(1);
+    bench.config.pools[0].nodes.truncate(1);
+    ask(bench.look(), &Request::FleetStop { who: "root".into(), force });
+    bench
+}
+
+#[test]
+fn only_a_forced_stop_of_the_fleet_overrides_a_hold() {
+    for (force, state) in [(false, "IDLE"), (true, "IDLE"), (false, "IDLE+POWERING_DOWN"), (true, "IDLE+POWERING_DOWN")]
+    {
+        let mut bench = stopping(force);
+        let (nodes, until) = (vec!["st1".parse().unwrap()], START + TimeDelta::hours(1));
+        ask(&mut bench, &Request::Hold { nodes, until, who: "ada".into(), reason: "its disks".into() });
+        bench.set("st1", state, "");
+        bench.instance(1).state = InstanceState::Stopped;
+        assert_eq!(bench.look().steps().contains("terminate i-1"), force, "{state}");
+    }
+}
+
+#[test]
+fn a_hung_epilog_delays_a_stop_of_the_fleet_only_for_a_while() {
+    let mut bench = stopping(false);
+    bench.set("st1", "IDLE+COMPLETING+DRAIN", "nodewarden: root stopped the fleet");
+    let limit = bench.config.pools[0].timeouts.reboot.num_seconds();
+    bench.look().after(limit - 1).expect("st1", Waiting, "");
+    assert!(bench.after(1).steps().contains("terminate i-1"));
+}
+
 #[test]
 fn a_maintenance_reservation_is_respected() {
     let mut bench = Bench::new();
@@ -148,8 +179,11 @@ fn a_pool_that_cannot_launch_keeps_what_it_has() {
     let mut bench = Bench::new();
     bench.kill(2);
     bench.look().carry_out(Err("UnauthorizedOperation"));
+    bench.set("st2", "DOWN", "nodewarden: its instance is terminated").address = None;
     bench.set("st1", "DOWN", "broken");
     assert!(!bench.look().steps().contains("terminate"));
+    let retry = bench.after(60).steps();
+    assert!(retry.contains("launch st2") && !retry.contains("terminate"), "{retry}");
 }
 
 #[test]

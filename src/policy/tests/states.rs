@@ -240,13 +240,7 @@ fn a_fatal_fault_ends_only_a_job_that_has_the_node_to_itself() {
     for (jobs, grace, steps) in [(1, Some(900), "down st1, drain st1, reboot st1"), (2, Some(900), ""), (1, None, "")] {
         let mut bench = Bench::new();
         bench.config.pools[0].timeouts.fatal_grace = grace.map(TimeDelta::seconds);
-        let job = |id: u8| crate::model::node::Job {
-            id: id.to_string(),
-            user: "ada".into(),
-            nodes: vec!["st1".parse().unwrap()],
-            ends: None,
-        };
-        bench.snapshot.jobs = (1..=jobs).map(job).collect();
+        bench.jobs_on_st1(1..=jobs);
         bench.set("st1", "ALLOCATED+DRAIN", XID_48);
         bench.look().after(899).expect("st1", Unhealthy, "").after(1).expect("st1", Unhealthy, steps);
         assert!(
@@ -254,6 +248,46 @@ fn a_fatal_fault_ends_only_a_job_that_has_the_node_to_itself() {
         );
         assert_eq!(bench.count(Kind::GpuFault), 1);
     }
+}
+
+#[test]
+fn a_job_that_outlives_the_one_that_a_fatal_fault_struck_is_not_ended() {
+    let mut bench = Bench::new();
+    bench.jobs_on_st1([1, 2]);
+    bench.set("st1", "MIXED+DRAIN", XID_48);
+    bench.look().jobs_on_st1([2]);
+    bench.after(86_400).expect("st1", Unhealthy, "");
+}
+
+#[test]
+fn an_idle_node_is_kept_until_squeue_shows_no_suspended_job() {
+    let mut bench = Bench::new();
+    bench.set("st1", "IDLE+DRAIN", "Action:Replace");
+    bench.snapshot.jobs = None;
+    bench.look().expect("st1", Unhealthy, "").jobs_on_st1([1]);
+    bench.look().expect("st1", Unhealthy, "").jobs_on_st1([]);
+    bench.look().expect("st1", Unhealthy, REPLACE_ST1);
+}
+
+#[test]
+fn a_reason_that_outlasted_a_resume_asks_for_nothing() {
+    for old in ["cable", "NHC: check_fs failed", XID_48] {
+        let mut bench = Bench::new();
+        bench.set("st1", "IDLE", old);
+        bench.after(60).node("st1").state = State::parse("DOWN");
+        bench.look().expect("st1", Waiting, "resume st1").set("st1", "DOWN", &format!("{old} : Not responding"));
+        bench.look().expect("st1", Waiting, "resume st1").set("st1", "DOWN", "cable");
+        bench.look().expect("st1", Unhealthy, REPLACE_ST1);
+    }
+}
+
+#[test]
+fn a_health_checks_drain_just_before_registration_stands() {
+    let mut bench = Bench::new();
+    bench.replace_st1();
+    bench.after(100).set("st1", "DOWN+DRAIN", "NHC: check_hw_ib failed");
+    bench.after(1).node("st1").slurmd_start = Some(bench.now());
+    bench.look().expect("st1", Unhealthy, "down st1, terminate i-50, unbind st1, launch st1");
 }
 
 #[test]
