@@ -141,7 +141,7 @@ pub fn load(path: &Path) -> Result<(GpuSettings, SlurmSettings), Error> {
         }
         let (mut gpu, mut slurm) = Default::default();
         root.table("gpu", |table| apply(table, &mut gpu))?;
-        root.table("slurm", |table| super::load::slurm(table, &mut slurm))?;
+        root.table("slurm", |table| super::tables::slurm(table, &mut slurm))?;
         Ok((gpu, slurm))
     })
 }

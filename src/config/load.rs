@@ -9,8 +9,9 @@ use chrono::TimeDelta;
 use regex_lite::Regex;
 
 use super::{
-    Config, Hook, LogFormat, Reasons, Safety, SlurmSettings, Timeouts, Trigger, pools,
+    Config, Hook, LogFormat, Reasons, Safety, Trigger, pools,
     reader::{Checked, Document, Error, Field, Section},
+    tables::{slurm, timeouts, up_to_an_hour},
 };
 use crate::model::event::Kind;
 
@@ -77,24 +78,6 @@ fn apply_tables(root: &mut Section, config: &mut Config) -> Checked<()> {
     Ok(())
 }
 
-pub(super) fn slurm(table: &mut Section, slurm: &mut SlurmSettings) -> Checked<()> {
-    table.set("bin_dir", &mut slurm.bin_dir, Field::path)?;
-    table.set("timeout", &mut slurm.timeout, up_to_an_hour)?;
-    table.set("sudo", &mut slurm.sudo, Field::switch)
-}
-
-pub(super) fn timeouts(table: &mut Section, timeouts: &mut Timeouts) -> Checked<()> {
-    table.set("missing_instance", &mut timeouts.missing_instance, Field::duration)?;
-    table.set("replacement", &mut timeouts.replacement, Field::duration)?;
-    table.set("orphan", &mut timeouts.orphan, Field::duration)?;
-    table.set("ec2_impaired", &mut timeouts.ec2_impaired, Field::duration)?;
-    table.set("reboot", &mut timeouts.reboot, Field::duration)?;
-    table.set("drain_hold", &mut timeouts.drain_hold, Field::duration)?;
-    table.set("fatal_grace", &mut timeouts.fatal_grace, Field::duration_or_never)?;
-    table.set("fault_window", &mut timeouts.fault_window, Field::duration)?;
-    table.set("capacity_rest", &mut timeouts.capacity_rest, Field::duration)
-}
-
 fn safety(table: &mut Section, safety: &mut Safety) -> Checked<()> {
     table.set("breaker", &mut safety.breaker_percent, Field::percent)?;
     table.set("breaker_minimum", &mut safety.breaker_minimum, |field| field.number(1..=u32::MAX))?;
@@ -102,10 +85,6 @@ fn safety(table: &mut Section, safety: &mut Safety) -> Checked<()> {
     table.set("slow_release_after", &mut safety.slow_release_after, Field::duration)?;
     table.set("protect_after", &mut safety.protect_after, Field::count)?;
     table.set("protected_retry", &mut safety.protected_retry, Field::duration)
-}
-
-fn up_to_an_hour(field: &Field) -> Checked<TimeDelta> {
-    field.duration_within(TimeDelta::seconds(1)..=TimeDelta::hours(1))
 }
 
 const TAGS_REMEDY: &str = "name EC2 tags that only this cluster's compute nodes have, like \

@@ -4,6 +4,7 @@ pub mod gpu;
 mod load;
 mod pools;
 pub mod reader;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod value;

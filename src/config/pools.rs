@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Config, Pool, PoolKind, RepairMode,
-    load::timeouts,
     reader::{Checked, Field, Section},
+    tables::timeouts,
 };
 use crate::model::{
     hostlist::{self, MAX_NODES},

@@ -10,7 +10,7 @@ use aws_sdk_ec2::types::{
 use super::{
     Aws,
     error::{failed, refusal},
-    launch::{Reply, count, least, no_retries, tags, template},
+    order::{Reply, count, least, no_retries, tags, template},
     overrides,
 };
 use crate::model::launch::{Ec2Error, ErrorClass, LaunchSpec, Launched, Order};

@@ -5,22 +5,21 @@ use std::{
     time::Duration,
 };
 
-use aws_sdk_ec2::{
-    config::{self, retry::RetryConfig},
-    types::{
-        CapacityReservationSpecification, CapacityReservationTarget, InstanceMarketOptionsRequest,
-        LaunchTemplateSpecification, MarketType, ResourceType, Tag, TagSpecification,
-    },
+use aws_sdk_ec2::types::{
+    CapacityReservationSpecification, CapacityReservationTarget, InstanceMarketOptionsRequest,
+    LaunchTemplateSpecification, MarketType,
 };
 use tokio::time::Instant;
 
 use super::{
     Aws,
     error::{failed, garbled},
-    filter, fleet, list, overrides,
+    filter, fleet, list,
+    order::{Reply, count, least, no_retries, tags, template},
+    overrides,
 };
 use crate::model::{
-    launch::{Ec2Error, LaunchSpec, Launched, Order},
+    launch::{Ec2Error, Launched, Order},
     ports::Ec2,
 };
 
@@ -42,12 +41,6 @@ impl Pace {
     }
 }
 
-/// What a launch call gave: instances, and why there are not more.
-pub struct Reply {
-    pub instances: Vec<Launched>,
-    pub shortfall: Option<Ec2Error>,
-}
-
 pub async fn launch(aws: &Aws, order: &Order) -> Result<Vec<Launched>, Ec2Error> {
     tokio::time::sleep(aws.pace.take(Instant::now())).await;
     let spec = &order.spec;
@@ -64,33 +57,6 @@ pub async fn launch(aws: &Aws, order: &Order) -> Result<Vec<Launched>, Ec2Error>
     give_back(aws, &instances).await?;
     let short = format!("EC2 launched {} of {} instances and gave no cause", instances.len(), order.nodes.len());
     Err(Ec2Error { settled: true, ..shortfall.unwrap_or_else(|| Ec2Error::new("UnfulfillableCapacity", short)) })
-}
-
-/// The fewest instances that are of use.
-pub fn least(order: &Order) -> usize {
-    if order.all_or_nothing { order.nodes.len().max(1) } else { 1 }
-}
-
-pub fn count(instances: usize) -> i32 {
-    i32::try_from(instances).unwrap_or(i32::MAX)
-}
-
-/// The SDK would send a capacity error, which is HTTP 500, three times, and so use up the account's launch calls.
-pub fn no_retries() -> config::Builder {
-    config::Builder::new().retry_config(RetryConfig::disabled())
-}
-
-pub fn tags(order: &Order) -> TagSpecification {
-    let tags = order.tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
-    TagSpecification::builder().resource_type(ResourceType::Instance).set_tags(Some(tags.collect())).build()
-}
-
-/// The template's id or its name, and its version.
-pub fn template(spec: &LaunchSpec) -> (Option<String>, Option<String>, &str) {
-    let is_id = spec.template.strip_prefix("lt-").is_some_and(|rest| rest.bytes().all(|b| b.is_ascii_hexdigit()));
-    let given = Some(spec.template.clone());
-    let version = spec.version.as_deref().unwrap_or("$Default");
-    if is_id { (given, None, version) } else { (None, given, version) }
 }
 
 async fn run_instances(aws: &Aws, order: &Order) -> Result<Reply, Ec2Error> {

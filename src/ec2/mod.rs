@@ -4,6 +4,7 @@ mod error;
 mod fleet;
 mod launch;
 mod list;
+mod order;
 mod overrides;
 mod pages;
 pub mod rehearse;

@@ -9,7 +9,7 @@ use aws_sdk_ec2::types::{
 use super::{
     Aws,
     error::{failed, garbled},
-    launch::template,
+    order::template,
 };
 use crate::model::{
     launch::{Ec2Error, LaunchSpec},
