@@ -136,6 +136,16 @@ fn a_node_that_we_drained_for_a_check_that_has_passed_is_resumed() {
 }
 
 #[test]
+fn a_step_of_the_clock_does_not_age_a_stamp_from_ec2() {
+    let mut bench = Bench::new();
+    bench.impair(1, 10);
+    bench.snapshot.now.wall += TimeDelta::hours(11);
+    let limit = bench.config.pools[0].timeouts.ec2_impaired.num_seconds();
+    assert_eq!(bench.look().after(limit - 11).steps(), "");
+    assert_eq!(bench.after(1).report("st1").verdict, Unhealthy);
+}
+
+#[test]
 fn a_step_of_the_clock_ends_no_wait() {
     let mut bench = Bench::new();
     bench.replace_st1();

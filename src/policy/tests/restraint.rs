@@ -134,6 +134,29 @@ fn a_prolog_that_fails_everywhere_is_one_fault_and_dead_instances_do_not_wait_fo
 }
 
 #[test]
+fn the_canary_is_a_node_with_no_job() {
+    let mut bench = Bench::new();
+    for (name, state) in [("st1", "ALLOCATED+DRAIN"), ("st2", "IDLE+DRAIN"), ("st3", "IDLE+DRAIN")] {
+        bench.set(name, state, "Prolog error");
+    }
+    bench.look().after(600).expect("st2", Unhealthy, "down st2, terminate i-2, unbind st2, launch st2");
+}
+
+#[test]
+fn repairs_stop_again_when_a_repaired_node_fails_after_the_canary() {
+    for (repaired, times_opened) in [(None, 1), (Some(START), 2)] {
+        let mut bench = Bench::new();
+        (2..=4).for_each(|n| _ = bench.set(&format!("st{n}"), "IDLE+DRAIN", "Prolog error"));
+        bench.look().memory.cluster.pools.get_mut("static").unwrap().breaker.as_mut().unwrap().passing = Some(START);
+        bench.memory.nodes.get_mut("st1").unwrap().replaced = repaired;
+        bench.set("st1", "DOWN", "broken");
+        bench.after(60);
+        assert_eq!(bench.count(Kind::BreakerOpened), times_opened);
+        assert_eq!(bench.steps().contains("terminate"), repaired.is_none());
+    }
+}
+
+#[test]
 fn a_short_listing_does_not_make_a_mass_failure_look_lone() {
     let mut bench = Bench::new();
     bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
