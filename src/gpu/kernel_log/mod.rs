@@ -137,6 +137,10 @@ impl Lines {
                 // A log that was pasted through a ticket or a chat.
                 line = line.replace('\u{a0}', " ").into();
             }
+            if line.contains('\x1b') {
+                // `dmesg --color=always`. The kernel's own text never has a raw escape.
+                line = console::strip_ansi_codes(&line).into_owned().into();
+            }
             match self.parser.parse(&line) {
                 Some(Message::Fault(sighting)) => is_new |= ledger.count(sighting, settings),
                 Some(Message::Identity(pci, uuid)) => ledger.identify(pci, uuid),

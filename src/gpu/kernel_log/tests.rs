@@ -84,7 +84,8 @@ fn any_xid_is_found_in_any_format_however_it_is_cut() {
         let process = pick(rng, &["", "pid=4121, ", "pid='<unknown>', name=<unknown>, ", "pid=1, name=train, "]);
         let message = format!("NVRM: Xid ({}{address}{slice}): {code}, {process}Ch 08", pick(rng, &["", "PCI:"]));
         let (start, end) = (pick(rng, &["", "\u{feff}", "  ", "\n\n"]), pick(rng, &["\n", "\r\n", "\r", " \n"]));
-        let log = format!("{start}{}{message}{end}", pick(rng, &PREFIXES)).replace(' ', pick(rng, &[" ", "\u{a0}"]));
+        let (prefix, colour) = (pick(rng, &PREFIXES), pick(rng, &["", "\x1b[33m"]));
+        let log = format!("{start}{colour}{prefix}{colour}{message}{end}").replace(' ', pick(rng, &[" ", "\u{a0}"]));
 
         let place = Place::Gpu { pci: Pci::parse(&address).unwrap(), gpu_instance };
         assert_eq!(read(log.as_bytes().chunks(rng.random_range(1..200))), [Sighting::xid(place, code, "")], "{log:?}");
