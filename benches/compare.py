@@ -3,7 +3,7 @@
 
     cargo build --release --bins --examples && sudo benches/compare.py target/release/nodewarden
 
-Needs what `tests/run --install` installs, and about 20 minutes. It prints the tables of docs/performance.md and draws
+Needs what `tests/run --install` installs, and about 35 minutes. It prints the tables of docs/performance.md and draws
 docs/performance.svg. Figures are kept in a file, so a part can be run again alone.
 """
 
@@ -25,9 +25,10 @@ from lab import CACHE, REPOSITORY, run_in_lab
 # The only one on which clustermgtd works.
 SLURM = CACHE / "slurm-forky"
 SCALES = [(OURS, LARGEST)] + [(manager, nodes) for nodes in reversed(SIZES) for manager in (PEER, OURS)]
-# The trials of one stage run at once. Those of the first mostly sleep.
+# The trials of one stage run at once. Those of the first mostly sleep; the others have a core each.
 STAGES = [
-    [Trial("steady", *scale) for scale in SCALES] + [Trial("react", manager, LARGE) for manager in (PEER, OURS)],
+    [Trial("steady", *scale) for scale in SCALES],
+    [Trial("react", manager, LARGE) for manager in (PEER, OURS)],
     [Trial("churn", OURS, 100), Trial("mass-death", PEER, LARGE)],
     [Trial("mass-death", OURS, LARGE)],
     *([Trial("cold", manager, nodes)] for manager, nodes in SCALES if manager == OURS),
@@ -42,7 +43,7 @@ def measure(trial: Trial, binary: Path, minutes: int) -> parts.Figures:
         case "steady", _:
             return parts.steady(fleet, manager, minutes)
         case "react", _:
-            return parts.react(fleet, manager, minutes)
+            return parts.react(fleet, manager)
         case "mass-death", _:
             return parts.mass_death(fleet, manager)
         case "churn", Nodewarden() as ours:
@@ -68,9 +69,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="*", choices=PARTS, help="only these; with none, only print and draw")
     parser.add_argument("--managers", nargs="+", choices=[OURS, PEER])
     parser.add_argument("--nodes", nargs="+", type=int, choices=[*SIZES, LARGEST])
-    parser.add_argument(
-        "--minutes", type=int, choices=range(2, 61), metavar="N", default=10, help="of steady and react"
-    )
+    parser.add_argument("--minutes", type=int, choices=range(1, 61), metavar="N", default=10, help="of steady")
     parser.add_argument("--results", type=Path, default=REPOSITORY / "target/compare.json")
     parser.add_argument("--plot", type=Path, default=REPOSITORY / "docs/performance.svg")
     parser.add_argument("--inside", type=Trial.parse, help=argparse.SUPPRESS)

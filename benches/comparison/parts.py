@@ -17,6 +17,7 @@ Figures = dict[str, float]
 
 COLD_RUNS = 7
 PEER_LOOP = 60
+REACT_LOOPS = 5
 MASS_DEATH = 1000
 CHURN_CYCLES = 10_000
 # Dynamic nodes that every lab has.
@@ -64,16 +65,15 @@ def steady(fleet: Fleet, manager: Manager, minutes: int) -> Figures:
     return a_minute | a_cycle | {"rss": memory_mib(pid, "VmHWM")}
 
 
-def react(fleet: Fleet, manager: Manager, minutes: int) -> Figures:
+def react(fleet: Fleet, manager: Manager) -> Figures:
     """Sets a node DOWN and terminates an instance in turn, about 7 s apart, each time on another node."""
     fleet.spy()
     manager.start()
-    # One more than a multiple of `loops`, so that each kind falls evenly over clustermgtd's loop.
-    loops = minutes - 1
-    count = 2 * (4 * loops + 1)
+    # One more than a multiple of the loops, so that each kind falls evenly over clustermgtd's loop.
+    count = 2 * (4 * REACT_LOOPS + 1)
     start, struck = time.time(), {}
     for number in range(1, count + 1):
-        sleep_until(start + number * loops * PEER_LOOP / count)
+        sleep_until(start + number * REACT_LOOPS * PEER_LOOP / count)
         if number % 2:
             scontrol("update", f"nodename={PREFIX}{number}", "state=down", "reason=bad memory")
         else:

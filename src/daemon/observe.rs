@@ -131,6 +131,8 @@ impl Ec2Reader {
         let ticks = self.changes_read.is_due(tick, config, now);
         let size = i32::try_from(self.cloud.instances.len()).unwrap_or(i32::MAX);
         if ticks && self.listed.is_due(LISTING_PAUSE * size, config, now) {
+            // The old listing makes room for the new. If this call fails, the next pass has to repeat it.
+            (self.cloud.instances, self.listed, self.changes_read) = Default::default();
             let listing = ec2.list(Query::All).await?;
             self.cloud.instances = listing.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
             self.listed = this_turn;

@@ -170,6 +170,8 @@ impl<S: Slurm, E: Ec2, C: Clock> Warden<S, E, C> {
 
     /// Returns whether the next pass has something to do at once.
     async fn plan_and_act(&mut self, snapshot: &Snapshot) -> bool {
+        // So that two plans are never in memory at once.
+        self.plan = Plan::default();
         let mut plan = policy::plan(snapshot, &mut self.memory, &self.config);
         let mut events = std::mem::take(&mut plan.events);
         for veto in guard::enforce(&mut plan, snapshot, &self.memory, &self.config) {

@@ -33,9 +33,10 @@ const HOLD_NOTICE: TimeDelta = TimeDelta::minutes(15);
 pub fn tidy(memory: &mut Memory, pools: &HashMap<&NodeName, &Pool>, config: &Config, now: Now) {
     memory.nodes.retain(|name, _| pools.contains_key(name));
     if memory.nodes.len() != pools.len() {
-        for name in pools.keys() {
-            memory.nodes.entry((*name).clone()).or_default();
-        }
+        // Added one by one, they would leave a third of the tree empty.
+        let new = pools.keys().filter(|name| !memory.nodes.contains_key(**name));
+        let mut new = new.map(|name| ((*name).clone(), Default::default())).collect();
+        memory.nodes.append(&mut new);
     }
     let cluster = &mut memory.cluster;
     cluster.began.get_or_insert(now.steady);

@@ -79,6 +79,8 @@ impl Store {
     pub(super) fn open_checked(path: &Path, migrations: &[&str]) -> Result<Self> {
         let mut store = Self::over(Connection::open(path)?)?;
         store.format(migrations)?;
+        // 256 KiB: the daemon keeps its own copy of what it writes.
+        store.db.pragma_update(None, "cache_size", -256)?;
         let check: String = store.db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if check != "ok" {
             return Err(StoreError::Damaged(check));
