@@ -130,7 +130,8 @@ impl Ec2Reader {
         let (tick, this_turn) = (config.poll * 2, Turn(Some(now.steady)));
         let ticks = self.changes_read.is_due(tick, config, now);
         let size = i32::try_from(self.cloud.instances.len()).unwrap_or(i32::MAX);
-        if ticks && self.listed.is_due(LISTING_PAUSE * size, config, now) {
+        let lists = ticks && self.listed.is_due(LISTING_PAUSE * size, config, now);
+        if lists {
             // The old listing makes room for the new. If this call fails, the next pass has to repeat it.
             (self.cloud.instances, self.listed, self.changes_read) = Default::default();
             let listing = ec2.list(Query::All).await?;
@@ -141,7 +142,7 @@ impl Ec2Reader {
         }
         let mut asked = Probe::default();
         if ticks || probe.urgent {
-            self.look_up(ec2, probe).await?;
+            self.look_up(ec2, probe, lists).await?;
             (asked.ids, asked.addresses) = (probe.ids.clone(), probe.addresses.clone());
         }
         if ticks {
@@ -167,13 +168,14 @@ impl Ec2Reader {
         Ok(asked)
     }
 
-    async fn look_up(&mut self, ec2: &impl Ec2, probe: &Probe) -> Result<(), Ec2Error> {
+    async fn look_up(&mut self, ec2: &impl Ec2, probe: &Probe, just_listed: bool) -> Result<(), Ec2Error> {
         if !probe.addresses.is_empty() {
             self.merge(ec2.list(Query::Addresses(&Vec::from_iter(probe.addresses.iter().copied()))).await?);
         }
         if !probe.ids.is_empty() {
             let found = ec2.list(Query::Ids(&Vec::from_iter(probe.ids.iter().cloned()))).await?;
-            for id in &probe.ids {
+            // One empty reply does not outweigh a listing of the same pass.
+            for id in probe.ids.iter().filter(|_| !just_listed) {
                 self.cloud.instances.remove(id);
             }
             self.merge(found);

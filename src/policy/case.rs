@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// For this long after a launch, the slurmd that starts may be that of the instance being terminated.
+const LAST_GASP: TimeDelta = TimeDelta::seconds(10);
+
 /// What EC2 says of a node's launch.
 #[derive(Clone, Copy, Debug)]
 pub enum Backing<'a> {
@@ -71,6 +74,11 @@ impl<'a> Case<'a> {
         self.launch().is_some_and(|launch| launch.phase == phase)
     }
 
+    /// Whether nothing but an address says which instance it has, and no slurmd has borne that out.
+    pub fn is_guess(&self) -> bool {
+        self.node.address.is_some() && self.launch().is_none_or(|launch| !launch.ours && launch.phase == Phase::Booting)
+    }
+
     pub fn marked(&self, test: impl FnOnce(&Marks) -> bool) -> bool {
         self.launch().is_some_and(|launch| test(&launch.marks))
     }
@@ -107,7 +115,10 @@ impl<'a> Case<'a> {
         !self.node.is_off()
             && !self.node.has(Flags::POWERING_UP)
             && launch.slurmd_start != Some(start)
-            && self.instance().is_some_and(|instance| start >= instance.launched.trunc_subsecs(0))
+            && self.instance().is_some_and(|instance| {
+                let after = start - instance.launched.trunc_subsecs(0);
+                after >= LAST_GASP || after >= TimeDelta::zero() && self.node.answers()
+            })
     }
 
     /// The node's address, if an instance that we have not met yet may have it.

@@ -21,11 +21,8 @@ use crate::model::{
 const SKEW: TimeDelta = TimeDelta::seconds(60);
 
 pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, desk: &mut Desk<'a>) {
-    let is_guess = |case: &Case| {
-        case.node.address.is_some() && case.launch().is_none_or(|launch| !launch.ours && launch.phase == Phase::Booting)
-    };
     let mut liveliest = HashMap::new();
-    if cases.iter().any(is_guess) {
+    if cases.iter().any(Case::is_guess) {
         for (address, node) in cases.iter().filter_map(|case| Some((case.node.address?, case.node))) {
             liveliest.entry(address).and_modify(|most| *most = life(node).max(*most)).or_insert(life(node));
         }
@@ -33,7 +30,7 @@ pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, desk: 
     let mut seekers = Vec::new();
     for case in cases {
         // Of two nodes with one address, the one that shows more life has it now.
-        let outdone = is_guess(case)
+        let outdone = case.is_guess()
             && case.node.instance_id.is_none()
             && case.node.address.is_some_and(|address| liveliest[&address] > life(case.node));
         case.backing = backing(case.id(), desk);

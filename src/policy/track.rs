@@ -1,7 +1,9 @@
 //! Brings memory up to date with what is seen: phases and timers. It judges nothing.
 
+use std::net::IpAddr;
+
 use chrono::TimeDelta;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::{
     case::{Backing, Case, Desk},
@@ -53,6 +55,8 @@ pub fn tidy(memory: &mut Memory, pools: &HashMap<&NodeName, &Pool>, config: &Con
 
 pub fn run(cases: &mut [Case], desk: &mut Desk) {
     let mut newly_lost = Vec::new();
+    let guessed: HashSet<_> =
+        cases.iter().filter(|case| case.is_running() && case.is_guess()).filter_map(|case| case.node.address).collect();
     for case in cases {
         if is_forgotten(case) {
             newly_lost.push(&case.node.name);
@@ -62,7 +66,7 @@ pub fn run(cases: &mut [Case], desk: &mut Desk) {
         note_service(case, desk);
         note_instance(case, desk);
         note_termination(case, desk);
-        note_listing(case, desk);
+        note_listing(case, &guessed, desk);
         desk.plan.probe.addresses.extend(case.doubtful_address());
         note_repair(case);
         note_refusal(case, desk);
@@ -175,12 +179,14 @@ fn note_termination(case: &Case, desk: &mut Desk) {
 }
 
 /// Times an instance that EC2 does not list, and has it looked up: at once the first time.
-fn note_listing(case: &mut Case, desk: &mut Desk) {
+fn note_listing(case: &mut Case, guessed: &HashSet<IpAddr>, desk: &mut Desk) {
     let node = case.node;
     let resting = node.has(Flags::POWERED_DOWN) && !node.is_down();
+    // Of two nodes that boot at one address, only a slurmd can tell which has the instance there.
+    let contested = |address| node.has(Flags::POWERING_UP) && guessed.contains(&address);
     let unlisted = match case.backing {
         Backing::Unlisted => true,
-        Backing::Vacant => node.address.is_some() && !resting,
+        Backing::Vacant => node.address.is_some_and(|address| !contested(address)) && !resting,
         _ => false,
     };
     if !unlisted {

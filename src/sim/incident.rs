@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::{
     machine::{Flaw, Machine},
     spell::{Spell, describe},
-    world::{ADMIN, ADMIN_REASON, World},
+    world::{ADMIN, ADMIN_REASON, STRANGER, World},
 };
 use crate::model::{
     action::Change,
@@ -100,10 +100,11 @@ impl World {
             Incident::StateLost => {
                 self.slurm.lose_state(self.time);
                 self.jobs.all.clear();
-                let strangers =
-                    self.machines.iter_mut().filter(|machine| machine.instance.token.is_none() && !machine.in_service);
-                strangers
-                    .for_each(|machine| machine.forfeit = Some("only Slurm knew that another launcher had started it"));
+                // No trace is left of a service that the daemon has not seen.
+                for machine in self.machines.iter_mut().filter(|machine| !machine.noticed) {
+                    machine.in_service = false;
+                    machine.forfeit = machine.instance.token.is_none().then_some(STRANGER).or(machine.forfeit);
+                }
                 "slurmctld restarts without its saved state".into()
             }
             Incident::SlurmdsRestarted => {

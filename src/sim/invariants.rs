@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     machine::{Flaw, Machine},
     spell::Spell,
-    world::{ADMIN_REASON, ALONE, TWIN, World},
+    world::{ADMIN_REASON, ALONE, STRANGER, TWIN, World},
 };
 use crate::model::{
     action::Change,
@@ -55,7 +55,8 @@ impl World {
         if !machine.is_running() {
             return;
         }
-        if machine.held_until > Some(self.time) && !self.stop_is_forced && machine.forfeit != Some(TWIN) {
+        let known_as_its_nodes = !matches!(machine.forfeit, Some(TWIN | STRANGER));
+        if machine.held_until > Some(self.time) && !self.stop_is_forced && known_as_its_nodes {
             return self.violate(format!("{id} was terminated while it was held"));
         }
         let name = node.map_or("no node".into(), |node| format!("{} ({})", node.name, node.state));

@@ -157,25 +157,27 @@ impl Slurm for Ports {
 
 impl Ec2 for Ports {
     async fn list(&self, query: Query<'_>) -> Result<Vec<Instance>, Ec2Error> {
-        self.ec2(|world| {
-            let empty = world.under(Spell::Flaky) && world.chance(5);
-            let wanted = |instance: &Instance| match query {
-                Query::All => instance.ours && !instance.addresses.is_empty(),
-                Query::NotRunning => instance.ours && !instance.is_running(),
-                Query::Ids(ids) => ids.contains(&instance.id),
-                Query::Addresses(addresses) => {
-                    instance.ours && instance.addresses.iter().any(|address| addresses.contains(address))
-                }
-            };
-            let mut listed = Vec::new();
-            for machine in world.machines.iter_mut().filter(|machine| wanted(&machine.instance)) {
-                let hidden = empty || machine.visible_at > world.time;
-                machine.hidden_since = hidden.then(|| machine.hidden_since.unwrap_or(world.time));
-                listed.extend((!hidden).then(|| machine.instance.clone()));
+        let wanted = |instance: &Instance| match query {
+            Query::All => instance.ours && !instance.addresses.is_empty(),
+            Query::NotRunning => instance.ours && !instance.is_running(),
+            Query::Ids(ids) => ids.contains(&instance.id),
+            Query::Addresses(addresses) => {
+                instance.ours && instance.addresses.iter().any(|address| addresses.contains(address))
             }
-            Ok(listed)
-        })
-        .await
+        };
+        let list = |world: &mut World| {
+            let empty = world.under(Spell::Flaky) && world.chance(5);
+            let shown = world.machines.iter().filter(|machine| !empty && machine.visible_at <= world.time);
+            Ok(shown.map(|machine| &machine.instance).filter(|instance| wanted(instance)).cloned().collect())
+        };
+        let listed: Vec<Instance> = self.ec2(list).await?;
+        // Only a reply that arrives shows an instance.
+        let world = &mut *self.0.borrow_mut();
+        for machine in world.machines.iter_mut().filter(|machine| wanted(&machine.instance)) {
+            let hidden = !listed.iter().any(|instance| instance.id == machine.instance.id);
+            machine.hidden_since = hidden.then(|| machine.hidden_since.unwrap_or(world.time));
+        }
+        Ok(listed)
     }
 
     async fn troubles(&self) -> Result<BTreeMap<InstanceId, Trouble>, Ec2Error> {

@@ -34,6 +34,8 @@ pub const ALONE: &str = "it alone was unreachable";
 
 pub const TWIN: &str = "either of two instances of one node may go";
 
+pub const STRANGER: &str = "only Slurm knew that another launcher had started it";
+
 pub const ADMIN: &str = "alice";
 pub const ADMIN_REASON: &str = "debugging NCCL";
 

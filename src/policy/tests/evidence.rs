@@ -202,3 +202,24 @@ fn a_stale_gpu_report_condemns_no_successor() {
         bench.look().expect("st1", Waiting, "resume st1");
     }
 }
+
+#[test]
+fn a_slurmd_that_starts_as_its_instance_is_replaced_condemns_no_successor() {
+    let mut bench = Bench::new();
+    bench.replace_st1();
+    let launched = bench.instance(50).launched;
+    bench.set("st1", "DOWN+NOT_RESPONDING", "nodewarden: its instance is terminated").slurmd_start = Some(launched);
+    bench.after(20).expect("st1", Waiting, "");
+}
+
+#[test]
+fn of_two_nodes_that_boot_at_one_address_neither_is_given_up_until_one_answers() {
+    let mut bench = Bench::new();
+    bench.boot("dy1", 20);
+    bench.boot("dy2", 20);
+    bench.look().after(100).after(100).after(5).expect("dy2", Waiting, "");
+
+    let now = bench.now();
+    bench.set("dy2", "ALLOCATED", "").slurmd_start = Some(now);
+    bench.look().after(5).after(200).after(5).expect("dy2", Healthy, "down dy1, power_down dy1, unbind dy1");
+}

@@ -72,7 +72,7 @@ impl Simulation {
     }
 }
 
-fn chaos(seeds: std::ops::Range<u64>) {
+fn chaos(seeds: impl IntoIterator<Item = u64>) {
     for seed in seeds {
         let outcome = play(&Scenario::Chaos.script(seed), seed, START, Store::in_memory().unwrap()).unwrap();
         assert!(
@@ -91,6 +91,12 @@ fn chaos_keeps_the_invariants_on_low_seeds() {
 #[test]
 fn chaos_keeps_the_invariants_on_high_seeds() {
     chaos(1_000_000..1_000_060);
+}
+
+/// Each has a race that about one seed in ten thousand has.
+#[test]
+fn chaos_keeps_the_invariants_on_rare_seeds() {
+    chaos([2066, 5275, 5398, 7051, 8306, 8688]);
 }
 
 #[test]
