@@ -3,7 +3,7 @@
 
     cargo build --release --bins --examples && sudo benches/compare.py target/release/nodewarden
 
-Needs what `tests/run --install` installs, and about 35 minutes. It prints the tables of docs/performance.md and draws
+Needs what `tests/run --install` installs, and about half an hour. It prints the tables of docs/performance.md and draws
 docs/performance.svg. Figures are kept in a file, so a part can be run again alone.
 """
 
