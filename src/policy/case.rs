@@ -170,6 +170,8 @@ pub struct Desk<'a> {
     pub state_lost: bool,
     /// The pool of each node, in use or in repair, that this listing hides.
     pub unseen: Vec<&'a Pool>,
+    /// One of those is hidden by a garbled record.
+    pub garbled_in_use: bool,
 }
 
 impl<'a> Desk<'a> {
@@ -184,6 +186,7 @@ impl<'a> Desk<'a> {
             unaccounted: Unaccounted::default(),
             state_lost: false,
             unseen: Vec::new(),
+            garbled_in_use: false,
             cluster,
         }
     }

@@ -110,7 +110,10 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
 /// A pool's node that Slurm's reply lacks or garbles. Nothing is known of it, so nothing is done to it.
 fn note_absent<'a>(desk: &mut Desk<'a>, name: &NodeName, pool: &'a Pool, memory: &NodeMemory, garbled: bool) {
     let instance = memory.launch.as_ref().map(|launch| &launch.instance);
-    if memory.launch.as_ref().is_some_and(|launch| launch.phase != Phase::Booting) || memory.repair.is_some() {
+    let in_use = memory.launch.as_ref().is_some_and(|launch| launch.phase != Phase::Booting);
+    // Someone's text can garble records for months, so together they count as one.
+    let counted = garbled && in_use && std::mem::replace(&mut desk.garbled_in_use, true);
+    if in_use && !counted || memory.repair.is_some() {
         desk.unseen.push(pool);
     }
     if instance.is_none() {

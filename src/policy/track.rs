@@ -73,7 +73,10 @@ pub fn run(cases: &mut [Case], desk: &mut Desk) {
         note_hold(case, desk);
         gpu::vet(case, desk);
         desk.state_lost |= case.is_in(Phase::Lost);
-        case.memory.was_off = case.launch().is_none() && (case.node.is_off() || case.node.has(Flags::POWERING_UP));
+        // A quick boot may fail before EC2 has listed its instance.
+        let just_failed = case.memory.was_off && case.node.answers() && case.node.is_drained();
+        case.memory.was_off =
+            case.launch().is_none() && (case.node.is_off() || case.node.has(Flags::POWERING_UP) || just_failed);
     }
     if !newly_lost.is_empty() {
         let nodes = hostlist::fold(newly_lost);

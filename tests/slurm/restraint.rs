@@ -24,13 +24,21 @@ fn an_admins_reboot_is_left_to_finish(lab: &Lab) {
     lab.assert_terminated(&[]);
 }
 
+fn reboot_unannounced(lab: &Lab) {
+    lab.machines.boot(NODE, Boot::Never);
+    lab.machines.crash(NODE);
+    // Slurm sees a reboot only in a boot that is later, by whole seconds, than the last answer.
+    lab.wait_cycles(3);
+    lab.machines.boot(NODE, Boot::Normal);
+    lab.wait_slurmctld_log("unexpectedly rebooted");
+}
+
 on_slurm!(a_node_that_reboots_unannounced_is_resumed, all);
 fn a_node_that_reboots_unannounced_is_resumed(lab: &Lab) {
     lab.bring_up(STATIC_NODES);
     lab.start(&[STATIC_POOL]);
 
-    lab.machines.crash(NODE);
-    lab.wait_slurmctld_log("unexpectedly rebooted");
+    reboot_unannounced(lab);
     lab.wait_in_service(NODE);
     lab.assert_takes_a_job(NODE);
     lab.assert_terminated(&[]);
@@ -44,8 +52,7 @@ fn an_old_reason_does_not_condemn_a_node_that_reboots(lab: &Lab) {
     lab.wait_in_service(NODE);
     lab.start(&[STATIC_POOL]);
 
-    lab.machines.crash(NODE);
-    lab.wait_slurmctld_log("unexpectedly rebooted");
+    reboot_unannounced(lab);
     lab.wait_in_service(NODE);
     lab.assert_terminated(&[]);
 }
@@ -152,6 +159,8 @@ fn nodes_that_answer_again_do_not_become_canaries(lab: &Lab) {
     lab.machines.hang(STATIC_NODES);
     lab.wait_state(STATIC_NODES, "DOWN");
     lab.wait_event("breaker_opened");
+    // For 10 s, Slurm's own verdict is taken as it is.
+    lab.wait_cycles(11);
 
     lab.machines.wake(STATIC_NODES);
     lab.daemon.configure(&[STATIC_POOL, "safety.canary_after = '5s'"]);

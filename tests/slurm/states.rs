@@ -52,6 +52,8 @@ fn follow(lab: &Lab, paragraph: &str, address: &str) {
                     .unwrap();
                 assert!(!reply.status.success(), "{node} took state={state}");
             }
+            // 24.11 would keep a Reason given with it.
+            ("power_up", _) => lab.slurm.update(node, &["state=power_up"]),
             (state, _) => lab.slurm.update(node, &[&format!("state={state}"), "reason=script"]),
         }
     }

@@ -223,3 +223,14 @@ fn of_two_nodes_that_boot_at_one_address_neither_is_given_up_until_one_answers()
     bench.set("dy2", "ALLOCATED", "").slurmd_start = Some(now);
     bench.look().after(5).after(200).after(5).expect("dy2", Healthy, "down dy1, power_down dy1, unbind dy1");
 }
+
+#[test]
+fn a_boot_that_fails_before_ec2_lists_its_instance_is_a_bootstrap_failure() {
+    let mut bench = Bench::new();
+    bench.boot("dy1", 20);
+    bench.hide(20);
+    let now = bench.now();
+    bench.look().set("dy1", "IDLE+DRAIN", "GPU health check failed: Xid 79").slurmd_start = Some(now);
+    bench.after(1).start(20, 10);
+    assert_eq!(bench.after(1).failures(), [BootFailure::GpuHealthCheck]);
+}

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 use super::ec2::{Ec2, Instance};
 use super::slurm::Slurm;
-use super::{LAB, read, run};
+use super::{LAB, now, read, run};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Boot {
@@ -108,6 +108,8 @@ impl State {
             self.kill(&node);
         }
         instances.retain(|instance| !self.booted.values().any(|booted| booted.id == instance.id));
+        // Slurm tells a slurmd from its predecessor by whole seconds.
+        instances.retain(|instance| instance.launched < now().floor());
         if instances.is_empty() {
             return; // spares a call to Slurm
         }

@@ -104,13 +104,14 @@ fn a_cluster_update_is_followed_and_its_drains_end_in_replacement(lab: &Lab) {
     lab.slurm.update("gpu-st-g5-[1-3]", &["state=drain", "reason=updating node state during cluster update"]);
     lab.wait_replaced("gpu-st-g5-2", &old[1]);
     lab.wait_replaced("gpu-st-g5-3", &old[2]);
+    assert_eq!(lab.daemon.events("config_rejected").len(), 1);
 
     head.define_queues(&queues());
     lab.wait_in_service("gpu-st-g5-4");
     lab.finish_job(&job);
     lab.wait_replaced("gpu-st-g5-1", &old[0]);
     lab.assert_terminated(&old);
-    assert_eq!((lab.daemon.events("breaker_opened").len(), lab.daemon.events("config_rejected").len()), (0, 1));
+    assert_eq!(lab.daemon.events("breaker_opened").len(), 0);
 }
 
 on_slurm!(the_heartbeat_outlasts_failed_reads_and_an_open_breaker, [v26_05]);
