@@ -143,7 +143,7 @@ impl Lab {
     /// Nodes that have been in service for an hour. Returns their instances.
     pub fn bring_up(&self, hostlist: &str) -> Vec<String> {
         let instances = self.launch_aged(hostlist, 3600.0);
-        // On a busy machine, one of 22.05's slurmds in several hundred starts and never registers.
+        // On a busy machine, 22.05's slurmd can start and never register.
         let patience = Instant::now() + Duration::from_secs(30);
         let late = || self.slurm.nodes(hostlist).into_iter().filter(|node| node.is("POWERING_UP"));
         self.wait(&format!("{hostlist} has had time to boot"), || late().count() == 0 || Instant::now() > patience);
