@@ -92,7 +92,9 @@ fn registered(case: &Case, claim: &Claim, desk: &Desk) -> Option<Finding> {
         Claim::Nothing => false,
         Claim::Ours => true,
         // slurmd runs its health check before it takes its start time.
-        Claim::Replace | Claim::Reboot => node.reason_time() <= case.instance().map(|instance| instance.launched),
+        Claim::Replace | Claim::Reboot => {
+            node.reason_time() <= case.instance().map(|instance| instance.launched) || case.reason_is_last_gasp()
+        }
         _ => node.reason_time() < node.slurmd_start,
     };
     case.has_registered().then(|| match inherited && node.answers() && !node.has(Flags::REBOOT_REQUESTED) {

@@ -21,8 +21,10 @@ use crate::{
     },
 };
 
-/// For this long after a launch, the slurmd that starts may be that of the instance being terminated.
+/// For this long after a launch, what Slurm hears may come from the instance being terminated.
 const LAST_GASP: TimeDelta = TimeDelta::seconds(10);
+/// Slurm's stamps are whole seconds, and it derives `BootTime` from an uptime.
+pub const ROUNDING: TimeDelta = TimeDelta::seconds(2);
 
 /// What EC2 says of a node's launch.
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +121,23 @@ impl<'a> Case<'a> {
                 let after = start - instance.launched.trunc_subsecs(0);
                 after >= LAST_GASP || after >= TimeDelta::zero() && self.node.answers()
             })
+    }
+
+    /// Whether its Reason was surely written before `time`.
+    pub fn reason_predates(&self, time: Option<Time>) -> bool {
+        time.zip(self.node.reason_time()).is_some_and(|(time, made)| made + ROUNDING < time)
+    }
+
+    /// Whether the instance that this launch replaces may have written its Reason while it shut down.
+    pub fn reason_is_last_gasp(&self) -> bool {
+        let Some((launch, made)) = self.launch().zip(self.node.reason_time()) else { return false };
+        let since_its_boot = self.has_registered()
+            && self.instance().is_some_and(|instance| made > instance.launched)
+            && !self.reason_predates(self.node.boot_time);
+        self.pool.is_static()
+            && launch.phase == Phase::Booting
+            && self.now.mark(made) < launch.began + LAST_GASP
+            && !since_its_boot
     }
 
     /// The node's address, if an instance that we have not met yet may have it.

@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use super::{
-    case::{Case, Desk},
+    case::{Case, Desk, ROUNDING},
     finding::{Finding, Jobs, Remedy, Restraint},
     reason::Claim,
 };
@@ -18,20 +18,16 @@ use crate::model::{
 pub const REMEMBERED_FOR: TimeDelta = TimeDelta::days(90);
 /// Faults that make a GPU a known bad one. A fault that no reboot cures counts as this many.
 const KNOWN_BAD: u32 = 2;
-/// Slurm's stamps are whole seconds, and it derives `BootTime` from an uptime.
-const ROUNDING: TimeDelta = TimeDelta::seconds(2);
 
 /// A report that is about this launch, and not about an earlier instance or an earlier boot.
 fn fresh<'c>(case: &Case, claim: &'c Claim) -> Option<&'c GpuReport> {
     let Claim::Gpu(report) = claim else { return None };
-    let predates =
-        |time: Option<Time>| time.zip(case.node.reason_time()).is_some_and(|(time, made)| made + ROUNDING < time);
     let this_instance = match &report.instance {
         Some(id) => Some(id) == case.id(),
-        None => !predates(case.instance().map(|instance| instance.launched)),
+        None => !case.reason_predates(case.instance().map(|instance| instance.launched)) && !case.reason_is_last_gasp(),
     };
     let rebooted = case.progress().is_some_and(|progress| progress.reboot.is_some());
-    (this_instance && !(rebooted && predates(case.node.boot_time))).then_some(report)
+    (this_instance && !(rebooted && case.reason_predates(case.node.boot_time))).then_some(report)
 }
 
 pub fn fault(case: &Case, claim: &Claim) -> Option<Finding> {

@@ -203,6 +203,42 @@ fn a_stale_gpu_report_condemns_no_successor() {
     }
 }
 
+/// `st1` is drained `delay` seconds after its replacement's launch, by a checker that names no instance.
+fn drained_while_replaced(reason: &str, delay: i64) -> Bench {
+    let mut bench = Bench::new();
+    bench.replace_st1();
+    bench.after(delay).set("st1", "IDLE+DRAIN", reason);
+    bench
+}
+
+fn register_st1(bench: &mut Bench) {
+    let now = Some(bench.now());
+    (bench.node("st1").boot_time, bench.node("st1").slurmd_start) = (now, now);
+}
+
+#[test]
+fn the_last_report_of_a_dying_instance_condemns_no_successor() {
+    for reason in ["GPU health check failed: Xid 79", "NHC: check_nv_healthmon failed"] {
+        for (delay, boot) in [(0, 1), (0, 90), (9, 90)] {
+            let mut bench = drained_while_replaced(reason, delay);
+            let successor = bench.hide(50);
+            bench.look().expect("st1", Waiting, "").snapshot.cloud.instances.insert(successor.id.clone(), successor);
+            register_st1(bench.after(boot).expect("st1", Waiting, ""));
+            bench.look().expect("st1", Waiting, "resume st1");
+        }
+    }
+}
+
+#[test]
+fn a_report_that_can_only_be_the_successors_counts() {
+    let reason = "GPU health check failed: Xid 79";
+    assert_eq!(drained_while_replaced(reason, 10).look().failures().pop(), Some(BootFailure::GpuHealthCheck));
+
+    let mut bench = drained_while_replaced(reason, 3);
+    register_st1(&mut bench);
+    assert_eq!(bench.look().failures().pop(), Some(BootFailure::GpuHealthCheck));
+}
+
 #[test]
 fn a_slurmd_that_starts_as_its_instance_is_replaced_condemns_no_successor() {
     let mut bench = Bench::new();
