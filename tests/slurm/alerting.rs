@@ -22,8 +22,7 @@ const NODE: &str = "gpu-st-g5-1";
 fn fail_the_first_boot(lab: &Lab, start: impl FnOnce()) -> String {
     lab.machines.boot(NODE, Boot::Never);
     start();
-    let launched = || lab.daemon.events("instance_launched").into_iter().find(|event| event["node"] == NODE);
-    let id = lab.wait_for("it has an instance", launched)["instance_id"].as_str().unwrap().to_owned();
+    let id = lab.wait_launched(NODE);
     lab.ec2.set(&id, json!({"console": "Booting\n\u{1b}[31mKernel panic\n"}));
     lab.ec2.kill(&id);
     lab.wait_event("bootstrap_failure");

@@ -11,7 +11,7 @@ use self::{
     imds::Imds,
     rig::{BINARY, Rig, uuid, xid},
 };
-use crate::harness::{Finished, LAB, Lab, STATIC_NODES, STATIC_POOL, run, write_script};
+use crate::harness::{Boot, Finished, LAB, Lab, STATIC_NODES, STATIC_POOL, run, write_script};
 
 const NODE: &str = "gpu-st-g5-1";
 const CALLS: &str = "/run/lab/log/node-calls";
@@ -197,7 +197,8 @@ fn whoami_goes_by_address_or_host_name(lab: &Lab) {
     assert_eq!(whoami(&[]).stdout, "login\n");
 }
 
-/// Makes `check --report` the HealthCheckProgram of [`NODE`], on `rig`.
+/// Makes `check --report` the HealthCheckProgram of [`NODE`], on `rig`. The rig stays with the first host that runs it,
+/// because a replacement can boot before the test has seen the old instance go.
 fn check_at_boot(rig: &Rig) {
     let (program, root) = (format!("{LAB}/nodewarden-check"), rig.path(""));
     if !Path::new(&program).exists() {
@@ -206,20 +207,25 @@ fn check_at_boot(rig: &Rig) {
     let check = format!("{program} check --report --only kernel-log --root {}", root.display());
     // slurmd passes none of the lab's environment on.
     let check = format!("AWS_EC2_METADATA_DISABLED=true {check}");
-    write_script(&format!("{LAB}/hooks/health"), &format!(r#"[ "$SLURMD_NODENAME" != {NODE} ] || {check}"#));
+    let hook = format!(
+        r#"[ "$SLURMD_NODENAME" = {NODE} ] || exit 0
+        [ -e {LAB}/rig-host ] || uname -n >{LAB}/rig-host
+        [ "$(uname -n)" != "$(cat {LAB}/rig-host)" ] || {check}"#
+    );
+    write_script(&format!("{LAB}/hooks/health"), &hook);
 }
 
 on_slurm!(xid_64_at_boot_is_one_bootstrap_failure, all);
 fn xid_64_at_boot_is_one_bootstrap_failure(lab: &Lab) {
-    let rig = machine(NODE, "");
-    rig.log(&xid(0, 64));
-    // Only the first instance has the bad GPU.
-    check_at_boot(&rig);
+    lab.machines.boot(NODE, Boot::Never);
     lab.start(&[STATIC_POOL]);
+    let bad = lab.wait_launched(NODE);
+    let rig = machine(NODE, &bad);
+    rig.log(&xid(0, 64));
+    check_at_boot(&rig);
+    lab.machines.boot(NODE, Boot::Normal);
 
     let event = lab.wait_event("bootstrap_failure");
-    rig.write("dev/kmsg", "");
-    let bad = event["instance_id"].as_str().unwrap().to_owned();
     lab.wait_replaced(NODE, &bad);
     lab.wait_in_service(STATIC_NODES);
 
@@ -266,7 +272,6 @@ fn xid_48_gets_a_reboot_and_then_a_new_instance(lab: &Lab) {
     lab.wait_in_service(NODE);
     lab.assert_terminated(&[]);
 
-    fs::remove_file(format!("{LAB}/hooks/health")).unwrap();
     rig.log(&xid(0, 48));
     lab.wait_replaced(NODE, &instance);
     lab.assert_terminated(&[instance]);
@@ -288,8 +293,7 @@ fn a_fault_that_outlives_its_reboot_gets_a_new_instance(lab: &Lab) {
 
     check_at_boot(&rig);
     reboot(lab, &rig, &(xid(0, 119) + "\n"));
-    lab.wait_terminated(&instance);
-    fs::remove_file(format!("{LAB}/hooks/health")).unwrap();
     lab.wait_replaced(NODE, &instance);
+    lab.assert_terminated(&[instance]);
     assert_eq!(lab.daemon.updates().iter().filter(|call| call.contains(" reboot ")).count(), 1);
 }

@@ -77,6 +77,13 @@ impl Lab {
         self.wait_for(&format!("there is a {name} event"), || self.daemon.events(name).pop())
     }
 
+    /// Returns the first instance that the daemon launches for `node`.
+    #[track_caller]
+    pub fn wait_launched(&self, node: &str) -> String {
+        let launched = || self.daemon.events("instance_launched").into_iter().find(|event| event["node"] == node);
+        self.wait_for(&format!("{node} has an instance"), launched)["instance_id"].as_str().unwrap().to_owned()
+    }
+
     /// Waits until every node has this base state or flag.
     #[track_caller]
     pub fn wait_state(&self, hostlist: &str, state: &str) {

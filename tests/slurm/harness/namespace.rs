@@ -58,8 +58,9 @@ pub fn enter(module: &str, version: &str, conf: &[&str], test: fn(&Lab)) {
         .output()
         .unwrap();
     let done = Finished::from(output);
-    println!("{}{}", done.stdout, done.stderr);
-    assert!(done.code == Some(0) && done.stdout.contains(" 1 passed;"), "failed in the lab; see above");
+    println!("{}", done.stdout);
+    // The panic goes last, where a log that is cut short still shows it.
+    assert!(done.code == Some(0) && done.stdout.contains(" 1 passed;"), "failed in the lab:\n{}", done.stderr);
 }
 
 fn debian_suite(version: &str) -> &'static str {
