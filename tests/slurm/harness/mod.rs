@@ -150,11 +150,6 @@ impl Lab {
     /// Nodes that have been in service for an hour. Returns their instances.
     pub fn bring_up(&self, hostlist: &str) -> Vec<String> {
         let instances = self.launch_aged(hostlist, 3600.0);
-        // On a busy machine, 22.05's slurmd can start and never register.
-        let patience = Instant::now() + Duration::from_secs(30);
-        let late = || self.slurm.nodes(hostlist).into_iter().filter(|node| node.is("POWERING_UP"));
-        self.wait(&format!("{hostlist} has had time to boot"), || late().count() == 0 || Instant::now() > patience);
-        late().for_each(|node| self.machines.crash(&node.name));
         self.wait_in_service(hostlist);
         instances
     }
@@ -162,6 +157,9 @@ impl Lab {
     fn launch_aged(&self, hostlist: &str, age: f64) -> Vec<String> {
         self.slurm.update(hostlist, &["state=power_up"]);
         self.wait_state(hostlist, "POWERING_UP");
+        // Slurm's BootTime can be a second early, and it ignores a boot from before the power-up.
+        let second = now().floor();
+        self.wait("the next second has begun", || now().floor() > second);
         let bind = |node: &slurm::Node| {
             let instance = self.ec2.add(serde_json::json!({"launched": now() - age}));
             self.slurm.update(&node.name, &[&format!("nodeaddr={}", instance.ip)]);
