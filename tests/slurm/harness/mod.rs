@@ -154,12 +154,17 @@ impl Lab {
         instances
     }
 
-    fn launch_aged(&self, hostlist: &str, age: f64) -> Vec<String> {
+    /// Returns once the nodes can be booted.
+    pub fn power_up(&self, hostlist: &str) {
         self.slurm.update(hostlist, &["state=power_up"]);
         self.wait_state(hostlist, "POWERING_UP");
         // Slurm's BootTime can be a second early, and it ignores a boot from before the power-up.
         let second = now().floor();
         self.wait("the next second has begun", || now().floor() > second);
+    }
+
+    fn launch_aged(&self, hostlist: &str, age: f64) -> Vec<String> {
+        self.power_up(hostlist);
         let bind = |node: &slurm::Node| {
             let instance = self.ec2.add(serde_json::json!({"launched": now() - age}));
             self.slurm.update(&node.name, &[&format!("nodeaddr={}", instance.ip)]);

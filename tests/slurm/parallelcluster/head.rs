@@ -104,8 +104,7 @@ impl<'a> Head<'a> {
     /// Does for these nodes what `slurm_resume` would have done `age` seconds ago. Returns their instances.
     pub fn launch(&self, hostlist: &str, age: f64) -> Vec<String> {
         let lab = self.lab;
-        lab.slurm.update(hostlist, &["state=power_up"]);
-        lab.wait_state(hostlist, "POWERING_UP");
+        lab.power_up(hostlist);
         let has_ids = !run("scontrol", &["--version"]).contains("22.05");
         let nodes = lab.slurm.nodes(hostlist).into_iter().map(|node| {
             let instance = lab.ec2.add(json!({"tags": tags(), "launched": now() - age}));
