@@ -1,6 +1,6 @@
 //! Whole stories. Every one is also held to the invariants.
 
-mod slow_ec2;
+mod observing;
 mod states;
 
 use chrono::TimeDelta;

@@ -1,4 +1,4 @@
-//! A snapshot must not show Slurm as it was before a slow call to EC2.
+//! What a snapshot shows when EC2 is slow, or contradicts itself.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,24 @@ use crate::{
     sim::ports::Ports,
 };
 
-/// Takes this long over a listing, and an admin downs a node meanwhile.
-struct Slow(Ports, TimeDelta);
+enum Quirk {
+    /// It takes this long over a listing, and an admin downs a node meanwhile.
+    Slow(TimeDelta),
+    FindsNothingById,
+}
 
-impl Ec2 for Slow {
+struct Quirky(Ports, Quirk);
+
+impl Ec2 for Quirky {
     async fn list(&self, query: Query<'_>) -> Result<Vec<Instance>, Ec2Error> {
-        self.0.0.borrow_mut().advance(self.1);
-        self.0.0.borrow_mut().suffer(&on_static(1, Mishap::AdminDowns));
+        match (&self.1, &query) {
+            (Quirk::Slow(delay), _) => {
+                self.0.0.borrow_mut().advance(*delay);
+                self.0.0.borrow_mut().suffer(&on_static(1, Mishap::AdminDowns));
+            }
+            (Quirk::FindsNothingById, Query::Ids(_)) => return Ok(Vec::new()),
+            (Quirk::FindsNothingById, _) => {}
+        }
         self.0.list(query).await
     }
 
@@ -52,8 +63,24 @@ impl Ec2 for Slow {
 async fn slurm_is_read_again_only_after_a_slow_call() {
     for (seconds, sees_the_change) in [(1, false), (30, true)] {
         let ports = Ports(Simulation::ready(|_| ()).world);
-        let (ec2, config) = (Slow(ports.clone(), TimeDelta::seconds(seconds)), ports.0.borrow().config.clone());
+        let ec2 = Quirky(ports.clone(), Quirk::Slow(TimeDelta::seconds(seconds)));
+        let config = ports.0.borrow().config.clone();
         let (snapshot, _) = Observer::default().observe(&ports, &ec2, &ports, &config, &Probe::default()).await;
         assert_eq!(snapshot.unwrap().slurm.nodes.iter().any(|node| node.is_down()), sees_the_change);
+    }
+}
+
+#[tokio::test]
+async fn an_empty_look_up_outweighs_only_an_older_listing() {
+    let ports = Ports(Simulation::ready(|_| ()).world);
+    let (ec2, config) = (Quirky(ports.clone(), Quirk::FindsNothingById), ports.0.borrow().config.clone());
+    let id = ports.list(Query::All).await.unwrap().remove(0).id;
+    let probe = Probe { ids: [id.clone()].into(), urgent: true, ..Probe::default() };
+    let mut observer = Observer::default();
+    // Only the first pass lists everything.
+    for is_shown in [true, false] {
+        let snapshot = observer.observe(&ports, &ec2, &ports, &config, &probe).await.0.unwrap();
+        assert_eq!(snapshot.cloud.instances.contains_key(&id), is_shown);
+        observer.keep(snapshot);
     }
 }
