@@ -33,6 +33,10 @@ struct Tally {
 }
 
 impl Tally {
+    fn suspects(count: u32) -> Self {
+        Self { powered: count, suspect: count, troubled: count }
+    }
+
     fn of((case, finding): Judged) -> Self {
         // One that someone holds is no trouble of ours, but its silence still says something of the others'.
         let silent = case.is_in(Phase::Served) && case.is_running() && case.node.has(Flags::NOT_RESPONDING);
@@ -66,18 +70,18 @@ fn is_recent(case: &Case, mark: Option<Time>) -> bool {
 
 pub fn update(cases: &[Case], findings: &[Finding], orphans: u32, desk: &mut Desk) {
     let config = desk.config;
-    let mut cluster = Tally { powered: orphans, suspect: orphans, troubled: orphans };
+    let mut cluster = Tally::suspects(orphans);
     let mut tallies = BTreeMap::<_, Tally>::new();
     for judged in cases.iter().zip(findings) {
         cluster += Tally::of(judged);
         *tallies.entry(&judged.0.pool.name).or_default() += Tally::of(judged);
     }
     // Otherwise a short listing would make a mass failure look like a lone one.
-    for pool in &desk.unseen {
-        let unknown = Tally { powered: 1, suspect: 1, troubled: 1 };
-        cluster += unknown;
-        *tallies.entry(&pool.name).or_default() += unknown;
+    for pool in desk.unseen.iter().chain(&desk.garbled) {
+        *tallies.entry(pool).or_default() += Tally::suspects(1);
     }
+    // Someone's text can garble records for months, so together they count as one.
+    cluster += Tally::suspects(desk.unseen.len() as u32 + u32::from(!desk.garbled.is_empty()));
     let cluster_trips = cluster.trips(config);
     for pool in &config.pools {
         let tally = tallies.get(&pool.name).copied().unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::{
         event::{Event, Kind},
         instance::Instance,
         memory::{ClusterMemory, Launch, Marks, NodeMemory, Phase, PoolMemory, Progress},
-        names::{InstanceId, NodeName},
+        names::{InstanceId, NodeName, PoolName},
         node::{Flags, Node},
         snapshot::Snapshot,
         time::{Now, Time},
@@ -187,10 +187,10 @@ pub struct Desk<'a> {
     pub unaccounted: Unaccounted,
     /// slurmctld has forgotten a node that was in service.
     pub state_lost: bool,
-    /// The pool of each node, in use or in repair, that this listing hides.
-    pub unseen: Vec<&'a Pool>,
-    /// One of those is hidden by a garbled record.
-    pub garbled_in_use: bool,
+    /// The pool of each node that is in use and missing from this listing, or in repair and not readable in it.
+    pub unseen: Vec<&'a PoolName>,
+    /// Pools with other nodes in use whose records are garbled.
+    pub garbled: HashSet<&'a PoolName>,
 }
 
 impl<'a> Desk<'a> {
@@ -205,7 +205,7 @@ impl<'a> Desk<'a> {
             unaccounted: Unaccounted::default(),
             state_lost: false,
             unseen: Vec::new(),
-            garbled_in_use: false,
+            garbled: HashSet::new(),
             cluster,
         }
     }

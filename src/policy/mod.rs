@@ -111,10 +111,10 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, config: &Config) -> Plan {
 fn note_absent<'a>(desk: &mut Desk<'a>, name: &NodeName, pool: &'a Pool, memory: &NodeMemory, garbled: bool) {
     let instance = memory.launch.as_ref().map(|launch| &launch.instance);
     let in_use = memory.launch.as_ref().is_some_and(|launch| launch.phase != Phase::Booting);
-    // Someone's text can garble records for months, so together they count as one.
-    let counted = garbled && in_use && std::mem::replace(&mut desk.garbled_in_use, true);
-    if in_use && !counted || memory.repair.is_some() {
-        desk.unseen.push(pool);
+    if memory.repair.is_some() || in_use && !garbled {
+        desk.unseen.push(&pool.name);
+    } else if in_use {
+        desk.garbled.insert(&pool.name);
     }
     if instance.is_none() {
         desk.unaccounted.missing |= !garbled;

@@ -165,6 +165,21 @@ fn a_short_listing_does_not_make_a_mass_failure_look_lone() {
 }
 
 #[test]
+fn ambiguous_records_are_one_suspect_in_each_pool_that_has_any() {
+    for (broken, steps) in [(&["st1"][..], REPLACE_ST1), (&["st1", "st2"], "")] {
+        let mut bench = Bench::unseen(20);
+        (1..=20).for_each(|n| bench.serve(&format!("dy{n}"), 20 + n));
+        let listing = &mut bench.look().snapshot.slurm;
+        listing.unreadable = hostlist::expand("dy1,st[7-10]").unwrap();
+        listing.nodes.retain(|node| !listing.unreadable.contains(&node.name));
+        for name in broken {
+            bench.set(name, "DOWN", "broken");
+        }
+        bench.look().expect("st1", Unhealthy, steps);
+    }
+}
+
+#[test]
 fn replacements_of_the_last_hour_count_as_suspect() {
     for (ago, steps) in [(59, ""), (60, REPLACE_ST1)] {
         let mut bench = Bench::new();
