@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::Context;
-use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::{
@@ -25,6 +24,7 @@ use crate::{
         names::{NodeName, PoolName},
         node::{Base, Flags, Node},
         ports::Slurm,
+        time::predates,
         verdict::Verdict,
     },
     slurm::{
@@ -32,9 +32,6 @@ use crate::{
         gres::{self, Gres},
     },
 };
-
-/// An agent's note is stamped in whole seconds.
-const ROUNDING: TimeDelta = TimeDelta::seconds(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -152,7 +149,7 @@ fn is_unhealthy(view: &View, node: &Node) -> bool {
 fn agent_version(view: &View, node: &Node) -> Option<String> {
     let launched = view.node(&node.name).and_then(|memory| memory.launch.as_ref()).map(|it| view.wall(it.began));
     let note = AgentNote::find(node.note.as_deref()?)?;
-    (Some(note.at + ROUNDING) >= launched.or(node.boot_time)).then_some(note.version)
+    launched.or(node.boot_time).is_none_or(|start| !predates(note.at, start)).then_some(note.version)
 }
 
 impl<'a> Inventory<'a> {

@@ -38,6 +38,11 @@ impl Now {
     }
 }
 
+/// Whether `stamp` is surely before `time`. Stamps are whole seconds, and Slurm derives `BootTime` from an uptime.
+pub fn predates(stamp: Time, time: Time) -> bool {
+    stamp + TimeDelta::seconds(2) < time
+}
+
 /// `1h 5m`, to the second.
 pub fn human(span: TimeDelta) -> String {
     let seconds = span.num_seconds().max(0).unsigned_abs();

@@ -73,8 +73,9 @@ pub fn update(cases: &[Case], findings: &[Finding], orphans: u32, desk: &mut Des
     let mut cluster = Tally::suspects(orphans);
     let mut tallies = BTreeMap::<_, Tally>::new();
     for judged in cases.iter().zip(findings) {
-        cluster += Tally::of(judged);
-        *tallies.entry(&judged.0.pool.name).or_default() += Tally::of(judged);
+        let tally = Tally::of(judged);
+        cluster += tally;
+        *tallies.entry(&judged.0.pool.name).or_default() += tally;
     }
     // Otherwise a short listing would make a mass failure look like a lone one.
     for pool in desk.unseen.iter().chain(&desk.garbled) {

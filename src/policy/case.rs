@@ -17,14 +17,12 @@ use crate::{
         names::{InstanceId, NodeName, PoolName},
         node::{Flags, Node},
         snapshot::Snapshot,
-        time::{Now, Time},
+        time::{Now, Time, predates},
     },
 };
 
 /// For this long after a launch, what Slurm hears may come from the instance being terminated.
 const LAST_GASP: TimeDelta = TimeDelta::seconds(10);
-/// Slurm's stamps are whole seconds, and it derives `BootTime` from an uptime.
-pub const ROUNDING: TimeDelta = TimeDelta::seconds(2);
 
 /// What EC2 says of a node's launch.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +123,7 @@ impl<'a> Case<'a> {
 
     /// Whether its Reason was surely written before `time`.
     pub fn reason_predates(&self, time: Option<Time>) -> bool {
-        time.zip(self.node.reason_time()).is_some_and(|(time, made)| made + ROUNDING < time)
+        time.zip(self.node.reason_time()).is_some_and(|(time, made)| predates(made, time))
     }
 
     /// Whether the instance that this launch replaces may have written its Reason while it shut down.

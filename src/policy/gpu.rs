@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use super::{
-    case::{Case, Desk, ROUNDING},
+    case::{Case, Desk},
     finding::{Finding, Jobs, Remedy, Restraint},
     reason::Claim,
 };
@@ -12,7 +12,7 @@ use crate::model::{
     event::Kind,
     gpu_report::GpuReport,
     memory::{BadGpu, RebootStage},
-    time::{Time, human},
+    time::{Time, human, predates},
 };
 
 pub const REMEMBERED_FOR: TimeDelta = TimeDelta::days(90);
@@ -154,7 +154,7 @@ pub fn vet(case: &mut Case, desk: &mut Desk) {
     let Some((note, instance)) = case.node.note.as_deref().and_then(AgentNote::find).zip(case.instance()) else {
         return;
     };
-    if note.at + ROUNDING < instance.launched {
+    if predates(note.at, instance.launched) {
         return;
     }
     case.mark(|marks| marks.vetted = true);

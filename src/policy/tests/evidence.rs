@@ -211,11 +211,6 @@ fn drained_while_replaced(reason: &str, delay: i64) -> Bench {
     bench
 }
 
-fn register_st1(bench: &mut Bench) {
-    let now = Some(bench.now());
-    (bench.node("st1").boot_time, bench.node("st1").slurmd_start) = (now, now);
-}
-
 #[test]
 fn the_last_report_of_a_dying_instance_condemns_no_successor() {
     for reason in ["GPU health check failed: Xid 79", "NHC: check_nv_healthmon failed"] {
@@ -223,8 +218,8 @@ fn the_last_report_of_a_dying_instance_condemns_no_successor() {
             let mut bench = drained_while_replaced(reason, delay);
             let successor = bench.hide(50);
             bench.look().expect("st1", Waiting, "").snapshot.cloud.instances.insert(successor.id.clone(), successor);
-            register_st1(bench.after(boot).expect("st1", Waiting, ""));
-            bench.look().expect("st1", Waiting, "resume st1");
+            bench.after(boot).expect("st1", Waiting, "");
+            bench.register_st1().look().expect("st1", Waiting, "resume st1");
         }
     }
 }
@@ -235,8 +230,7 @@ fn a_report_that_can_only_be_the_successors_counts() {
     assert_eq!(drained_while_replaced(reason, 10).look().failures().pop(), Some(BootFailure::GpuHealthCheck));
 
     let mut bench = drained_while_replaced(reason, 3);
-    register_st1(&mut bench);
-    assert_eq!(bench.look().failures().pop(), Some(BootFailure::GpuHealthCheck));
+    assert_eq!(bench.register_st1().look().failures().pop(), Some(BootFailure::GpuHealthCheck));
 }
 
 #[test]

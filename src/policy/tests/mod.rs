@@ -118,6 +118,14 @@ impl Bench {
         (node.address, node.boot_time, node.slurmd_start) = (Some([10, 0, 0, n].into()), Some(started), Some(started));
     }
 
+    /// `st1` has just booted, and its slurmd has registered.
+    fn register_st1(&mut self) -> &mut Self {
+        let now = Some(self.now());
+        let node = self.node("st1");
+        (node.boot_time, node.slurmd_start) = (now, now);
+        self
+    }
+
     fn jobs_on_st1(&mut self, ids: impl IntoIterator<Item = u8>) {
         let job =
             |id: u8| Job { id: id.to_string(), user: "ada".into(), nodes: vec!["st1".parse().unwrap()], ends: None };

@@ -219,9 +219,7 @@ fn a_reboot_is_checked_again_and_a_fault_that_returns_gets_a_new_instance() {
         [("nodewarden: x : reboot issued", Waiting, "resume st1"), (XID_48, Unhealthy, REPLACE_ST1)]
     {
         let mut bench = rebooting();
-        let now = Some(bench.after(120).now());
-        let node = bench.set("st1", "IDLE+DRAIN", reason);
-        (node.boot_time, node.slurmd_start) = (now, now);
+        bench.after(120).register_st1().set("st1", "IDLE+DRAIN", reason);
         bench.look().after(10).expect("st1", verdict, steps);
     }
 }
