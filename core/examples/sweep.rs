@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo run --release -p nodewarden-core --example sweep -- 1 400   # seeds 1 to 400
 //! cargo run --release -p nodewarden-core --example sweep -- 17      # one seed, with its timeline
+//! TRACE=1 cargo run --release -p nodewarden-core --example sweep -- 17    # every call and verdict
 //! SCENARIO=upkeep cargo run --release -p nodewarden-core --example sweep -- 1 400
 //! ```
 
@@ -24,6 +25,10 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         _ => return Err("name one seed, or the first and the last".into()),
     };
     let scenario = env::var("SCENARIO").map_or(Ok(Scenario::Chaos), |name| name.parse())?;
+    if env::var_os("TRACE").is_some() {
+        print!("{}", sim::play_traced(&scenario.script(*seeds.start()), *seeds.start(), START)?.1);
+        return Ok(ExitCode::SUCCESS);
+    }
     let (mut runs, mut failures) = (0, 0);
     for seed in seeds {
         let outcome = sim::play(&scenario.script(seed), seed, START, Store::in_memory()?)?;

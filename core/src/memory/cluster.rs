@@ -16,6 +16,7 @@ use crate::model::{Event, InstanceId, Kind, Now, Order, PoolName, REMINDER, Time
 pub(super) const ENDED_FOR: TimeDelta = TimeDelta::hours(1);
 /// EC2 honours a client token for a day.
 const ORDER_LASTS: TimeDelta = TimeDelta::hours(12);
+const FAILED_BOOT_LASTS: TimeDelta = TimeDelta::hours(12);
 const BAD_GPU_LASTS: TimeDelta = TimeDelta::days(90);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,9 @@ pub struct ClusterMemory {
     last_slow_release: Option<Time>,
     /// Instances known to be gone, which EC2 may go on listing as running for a while.
     pub(super) ended: BTreeMap<InstanceId, Time>,
+    /// Instances whose bootstrap failure has been told. Their node may lose them and find them again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    failed_boots: BTreeMap<InstanceId, Time>,
     /// By GPU UUID.
     bad_gpus: BTreeMap<String, BadGpu>,
     stop: Option<FleetStop>,
@@ -103,6 +107,7 @@ impl ClusterMemory {
         self.orders.retain(|order| now.since(order.placed) < ORDER_LASTS);
         self.abandoned.retain(|token, _| self.orders.iter().any(|order| order.token == *token));
         self.ended.retain(|_, when| now.since(*when) < ENDED_FOR);
+        self.failed_boots.retain(|_, when| now.since(*when) < FAILED_BOOT_LASTS);
         self.bad_gpus.retain(|_, gpu| now.since(gpu.last) < BAD_GPU_LASTS);
         self.reminders.retain(|_, said| now.since(*said) < REMINDER * 2);
     }
@@ -136,6 +141,11 @@ impl ClusterMemory {
 
     pub fn instance_ended(&mut self, id: &InstanceId, now: Now) {
         self.ended.insert(id.clone(), now.steady);
+    }
+
+    /// Says whether that is news.
+    pub fn boot_failed(&mut self, id: &InstanceId, now: Now) -> bool {
+        self.failed_boots.insert(id.clone(), now.steady).is_none()
     }
 
     pub fn gpu_failed(&mut self, uuid: &str, weight: u32, instance: &InstanceId, now: Now) {

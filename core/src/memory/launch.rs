@@ -69,7 +69,7 @@ pub struct Launch {
     pub rebooted_for: BTreeMap<Arc<str>, Time>,
     /// When it was first in service, until its probation is over.
     pub on_probation: Option<Time>,
-    /// Since when it is DOWN or drained with a Reason that is not ours.
+    /// Since when it is DOWN or drained with a Reason of a person or a checker.
     pub flagged_since: Option<Time>,
     /// Someone's reboot of it was to end in a resume.
     #[serde(default)]
@@ -222,7 +222,14 @@ impl NodeMemory {
         self.change_launch(|launch| (launch.slurmd_start, launch.phase) = (launch.registered(), Phase::Lost));
     }
 
-    pub fn slurmd_found(&mut self, node: &Node) {
+    /// A boot that came into service unwatched has what is left of its probation.
+    pub fn found_to_have_served(&mut self, node: &Node, now: Now) {
+        let since = node.slurmd_start.map(|start| now.mark(start)).filter(|since| now.since(*since) < PROBATION);
+        self.change_launch(|it| it.on_probation = it.on_probation.or(since.filter(|_| it.phase == Phase::Booting)));
+        self.slurmd_found(node);
+    }
+
+    fn slurmd_found(&mut self, node: &Node) {
         self.change_launch(|it| (it.phase, it.slurmd_start) = (Phase::Served, node.slurmd_start.or(it.slurmd_start)));
     }
 
@@ -267,7 +274,7 @@ impl NodeMemory {
             launch.off_since = off.map(|first_sight| launch.off_since.unwrap_or(first_sight));
             launch.job_reboot.take_if(|_| off.is_some() || !node.has(Flags::POWERING_UP));
             let completing = !node.runs_jobs() && node.has(Flags::COMPLETING | Flags::POWER_DOWN);
-            let flagged = !matches!(node.reason_kind(), ReasonKind::Nothing | ReasonKind::Ours);
+            let flagged = matches!(node.reason_kind(), ReasonKind::Unknown | ReasonKind::Refused(_));
             launch.flagged_since = flagged.then(|| launch.flagged_since.unwrap_or(now.steady));
             launch.resume_promised |= node.resumes_after_reboot;
             launch.completing_since = completing.then(|| launch.completing_since.unwrap_or(now.steady));

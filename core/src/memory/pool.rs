@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use crate::config::{Config, Pool};
-use crate::model::{Ec2Error, ErrorClass, NodeName, Now, Time};
+use crate::model::{Ec2Error, ErrorClass, InstanceId, NodeName, Now, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,13 +20,15 @@ pub struct PoolMemory {
     #[serde(alias = "failures")]
     boot_failures: u32,
     last_boot_failure: Option<Time>,
-    /// When a launch last came into service.
+    /// When the last launch began that has come into service.
     last_boot: Option<Time>,
     /// Replacements of short-lived instances that were short-lived too, since a launch last proved itself.
     short_lives: u32,
     /// When it last left protected mode. Launches from before then are not held against it.
     counts_from: Option<Time>,
     futile: Option<Futile>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    given_up: Vec<GivenUp>,
     good_image: Option<Arc<str>>,
     protected: Option<Protected>,
     backoff: Option<Refusal>,
@@ -78,6 +80,14 @@ pub struct Futile {
     pub since: Time,
 }
 
+/// An instance that was replaced for a fault that may be shared, while no later launch has shown that it helped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GivenUp {
+    pub instance: InstanceId,
+    pub kind: Arc<str>,
+    pub since: Time,
+}
+
 impl PoolMemory {
     readers! {
         breaker: Option<&Breaker> = as_ref;
@@ -87,6 +97,7 @@ impl PoolMemory {
         last_boot: Option<Time> = clone;
         counts_from: Option<Time> = clone;
         futile: Option<&Futile> = as_ref;
+        given_up: &[GivenUp] = as_slice;
         good_image: Option<&str> = as_deref;
         refusals: u32 = clone;
         reserved: Option<(Time, Time)> = clone;
@@ -171,6 +182,17 @@ impl PoolMemory {
         self.short_lives = 0;
     }
 
+    /// A launch from then is past its probation, and runs a job. Some faults show only when one starts.
+    pub fn launch_works(&mut self, began: Time) {
+        self.given_up.retain(|it| it.since > began);
+    }
+
+    /// Those from before `oldest` no longer count.
+    pub fn gave_up(&mut self, new: GivenUp, oldest: Time) {
+        self.given_up.retain(|it| it.instance != new.instance && it.since > oldest);
+        self.given_up.push(new);
+    }
+
     pub fn replacement_was_futile(&mut self, futile: Futile) {
         if self.futile().is_none_or(|known| known.since < futile.since) {
             self.futile = Some(futile);
@@ -198,11 +220,11 @@ impl PoolMemory {
     }
 
     /// Says whether that ends protected mode. A launch from before it says nothing of what one would get now.
-    pub fn boot_succeeded(&mut self, began: Time, image: Option<Arc<str>>, now: Now) -> bool {
+    pub fn boot_succeeded(&mut self, began: Time, image: Option<Arc<str>>) -> bool {
         if self.protected().is_some_and(|protected| began < protected.since) {
             return false;
         }
-        (self.boot_failures, self.good_image, self.last_boot) = (0, image, Some(now.steady));
+        (self.boot_failures, self.good_image, self.last_boot) = (0, image, self.last_boot.max(Some(began)));
         self.protected.take().map(|_| self.counts_from = Some(began)).is_some()
     }
 

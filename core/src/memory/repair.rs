@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::NodeMemory;
-use crate::model::{Class, Fault, Flags, GpuReport, InstanceId, JobId, Node, Now, Rule, Time};
+use crate::model::{Class, Fault, Flags, GpuReport, InstanceId, JobId, Node, Now, Rule, Time, predates};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Repair {
@@ -220,11 +220,14 @@ impl NodeMemory {
 
     /// Follows our reboot by what Slurm shows.
     pub fn reboot_seen(&mut self, node: &Node, now: Now) {
-        let Some(&Reboot { stage, hard, .. }) = self.reboot() else { return };
+        let Some(&Reboot { stage, hard, since }) = self.reboot() else { return };
         let restarted =
             node.slurmd_start.is_some() && self.launch().is_some_and(|it| it.slurmd_start != node.slurmd_start);
         let pending = node.has(Flags::REBOOT_REQUESTED | Flags::REBOOT_ISSUED);
-        let is_back = restarted && !pending && node.answers();
+        // A slurmd that someone has restarted does not show that our call arrived.
+        let has_booted =
+            stage != RebootStage::Intended || node.boot_time.is_some_and(|at| !predates(now.mark(at), since));
+        let is_back = restarted && has_booted && !pending && node.answers();
         if stage == RebootStage::Intended && (is_back || pending && !hard) {
             self.reboot_sent(now);
         }

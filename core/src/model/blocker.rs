@@ -42,6 +42,8 @@ pub enum Blocker {
     AfterTheFirst,
     #[display("replacing {node} for the same fault did not help, so look for a shared cause")]
     Futile { node: NodeName, until: Time },
+    #[display("its pool has given up {_0} instances for the same fault, and no new one has shown yet that it helps")]
+    Unproven(u32),
     #[display("its last {_0} instances each failed within minutes")]
     ShortLives(u32),
     #[display("its pool's last {_0} launches failed to boot")]
@@ -140,6 +142,7 @@ impl Blocker {
             | Breaker { .. }
             | Budget { .. }
             | Futile { .. }
+            | Unproven(_)
             | ShortLives(_)
             | FailingBoots(_)
             | Protected

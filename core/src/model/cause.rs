@@ -402,6 +402,8 @@ pub enum Fit {
     NoReason,
     #[display("it is back from a boot that Slurm did not expect")]
     UnexpectedBoot,
+    #[display("what it was set DOWN for is over, and Slurm has yet to time its silence")]
+    Untimed,
     #[display("it is back from a slow reboot")]
     SlowReboot,
     #[display("it no longer needs repair")]

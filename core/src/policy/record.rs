@@ -84,7 +84,7 @@ fn done(memory: &mut Memory, action: &Action, now: Now) -> Option<(Kind, String)
     let node = action.node().and_then(|name| memory.nodes.get_mut(name));
     match &action.step {
         Step::Terminate(id) => memory.cluster.instance_ended(id, now),
-        Step::RebootByEc2(_) if node.as_ref()?.reboot().is_none() => node?.rebooted_for_job(),
+        Step::RebootByEc2(_) if node.as_ref()?.launch()?.job_reboot.is_some() => node?.rebooted_for_job(),
         Step::Reboot(_) | Step::RebootByEc2(_) => node?.reboot_sent(now),
         Step::Unbind | Step::Forget => node?.launch_ended(now),
         Step::Recall => node?.recalled(now),

@@ -135,6 +135,9 @@ impl World {
         for node in self.find_all(nodes) {
             self.update(node, &Change::Down("nodewarden: no daemon took the request to resume it".into()), "slurm")
                 .expect("DOWN is never refused");
+            if let Some(machine) = self.machine_of(node).filter(|it| !it.past.noticed && !it.past.inherited) {
+                machine.past.expendable = Some("`resume` gave its node up before the daemon knew that it had served");
+            }
         }
     }
 
@@ -146,7 +149,12 @@ impl World {
     pub fn calm_down(&mut self) {
         self.bad_launches.clear();
         self.machines.iter_mut().for_each(|machine| machine.protected = false);
-        (0..self.login()).for_each(|node| _ = self.administer(node, Deed::Resumes));
+        for node in 0..self.login() {
+            self.administer(node, Deed::Resumes);
+            if self.slurm.records[node].has_suspended_job {
+                self.administer(node, Deed::SuspendsJob(false));
+            }
+        }
         self.suffer(&Incident::SlurmdsRestarted);
         self.remove_orphans();
     }

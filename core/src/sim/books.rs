@@ -50,11 +50,18 @@ pub struct Past {
     pub rebooting: bool,
     /// When the daemon first set its node DOWN, since it was last in service.
     pub downed: Option<Time>,
+    /// At that time it was the batch host of a requeued job.
+    pub was_fenced: bool,
+    /// When the daemon took it down, unless a pass has been told since that it serves.
+    pub repair_began: Option<Time>,
+    pub needs_no_place: bool,
     pub held_until: Option<Time>,
     /// It is out of service because of an outage or a failing prolog.
     pub shares_a_fault: Option<Condition>,
-    /// Since when every reply has left it out.
+    /// Since when every whole pass has missed it.
     pub hidden_since: Option<Time>,
+    /// The last reply of this pass has it.
+    pub is_shown: bool,
     /// A reply of EC2 has shown it.
     pub listed: bool,
     /// One whole pass was told that it runs and has served, and could save that.
@@ -118,6 +125,12 @@ impl World {
         // A pass may see what has happened since the clock last moved.
         self.keep_books();
         self.books.pass.listed_at = Some(self.time);
+        // A node may come back between a reading and the act, so its excuses last until the next reading.
+        let shared = self.shared_fault();
+        for Machine { past, .. } in self.machines.iter_mut().filter(|it| it.past.serves_since.is_some()) {
+            past.expendable.take_if(|excuse| *excuse == ALONE);
+            past.shares_a_fault = shared;
+        }
         let is_managed = |node: &&Node| nodes.contains(node) && self.left_out.as_ref() != Some(&node.name);
         let has_served = |machine: &&Machine| {
             let node = self.node_of(machine).filter(is_managed);
@@ -137,11 +150,19 @@ impl World {
     /// What a pass was told counts only if it was told all, and lived to save it.
     pub fn pass_ended(&mut self, survived: bool) {
         let pass = std::mem::take(&mut self.books.pass);
+        for Machine { past, .. } in &mut self.machines {
+            let was_told = std::mem::take(&mut past.is_shown) && survived && !pass.read_failed;
+            past.hidden_since.take_if(|_| was_told);
+        }
         if pass.read_failed || !survived || self.under(Condition::DiskFull) {
             return;
         }
         for machine in self.machines.iter_mut().filter(|it| it.past.listed && it.past.hidden_since.is_none()) {
             machine.past.noticed |= machine.instance.is_tagged() && pass.served.contains(&machine.instance.id);
+            machine
+                .past
+                .repair_began
+                .take_if(|_| pass.served.contains(&machine.instance.id) && !machine.past.rebooting);
             machine.past.tied |= pass.tied.contains(&machine.instance.id);
         }
         self.books.drains.iter_mut().for_each(|(node, is_told)| *is_told |= pass.drains.contains(node));
@@ -188,6 +209,7 @@ impl World {
                 let until = Some(*until - self.clock_error);
                 for node in self.find_all(nodes) {
                     self.machine_of(node).into_iter().for_each(|machine| machine.past.held_until = until);
+                    self.take_places_from(vec![node]);
                 }
             }
             Request::Repair { nodes, force, .. } => {
@@ -203,7 +225,7 @@ impl World {
     /// No trace is left of a service that the daemon has not seen.
     pub fn note_state_lost(&mut self) {
         self.close_books();
-        self.books.repairs.clear();
+        self.take_places_from((0..self.login()).collect());
         for Machine { past, instance, .. } in self.machines.iter_mut().filter(|machine| !machine.past.noticed) {
             if instance.token.is_none() || past.inherited {
                 (past.expendable, past.untraceable) = (Some(STRANGER), true);
@@ -250,13 +272,29 @@ impl World {
             machines.any(|it| it.protected || !it.instance.is_tagged() || it.past.held_until > Some(self.time))
                 || records[*node].node.has(Flags::MAINTENANCE)
         };
+        let downed = self.machines.iter().filter(|it| it.past.downed.is_some()).filter_map(|it| it.node);
+        let held = self.books.repairs.keys().copied().chain(downed).filter(is_held).collect();
         self.books.repairs.retain(|node, (_, is_planned)| {
             let is_put_off = *is_planned && !records[*node].node.is_out();
-            !(is_back(node) || is_held(node) || is_put_off)
+            !(is_back(node) || is_put_off)
         });
+        self.take_places_from(held);
+        let records = &self.slurm.records;
         // Her drain ends with the instance that she wanted to look at.
         let lives = |node| self.machines.iter().any(|it| it.node == Some(node) && it.is_alive());
         self.books.drains.retain(|&node, _| records[node].node.is_drained() && lives(node));
+    }
+
+    /// A repair that has set its node DOWN may be finished without a new place.
+    fn take_places_from(&mut self, nodes: Vec<usize>) {
+        for node in nodes {
+            self.books.repairs.remove(&node);
+            self.machine_of(node).into_iter().for_each(|it| it.past.needs_no_place = it.past.downed.is_some());
+        }
+    }
+
+    fn shared_fault(&self) -> Option<Condition> {
+        [Condition::Outage, Condition::PrologStall, Condition::BrokenTest].into_iter().find(|it| self.under(*it))
     }
 
     pub fn keep_books(&mut self) {
@@ -269,8 +307,7 @@ impl World {
         if !self.under(Condition::Denied) && !self.under(Condition::NoCapacity) {
             self.books.unreplaced = 0;
         }
-        let shared =
-            [Condition::Outage, Condition::PrologStall, Condition::BrokenTest].into_iter().find(|it| self.under(*it));
+        let shared = self.shared_fault();
         for Machine { past, slurmd, node, flaw, instance, .. } in
             self.machines.iter_mut().filter(|machine| machine.is_alive())
         {
@@ -279,22 +316,25 @@ impl World {
             let is_given_up = node.is_off() || past.ordered && node.is_down();
             // One whose node was powered down before a pass could tie the two is an orphan.
             if records[index].goes_by_name && is_given_up
-                || past.in_service && !past.tied && node.is_off() && node.address.is_none()
-                || !instance.is_tagged() && (past.expendable.is_some() || past.downed.is_some() && node.is_off())
+                || !past.tied
+                    && node.is_off()
+                    && (past.in_service && node.address.is_none() || instance.token.is_some())
+                || !instance.is_tagged()
+                    && (!past.tied || past.expendable.is_some() || past.downed.is_some() && node.is_off())
             {
                 (past.untraceable, past.expendable) = (true, past.expendable.or(Some(STRANGER)));
             }
             // One that still waits for its first tests has not served.
             let in_service = slurmd.is_some() && node.in_service() && (past.in_service || !self.reserved.tests(node));
-            past.shares_a_fault = shared.or(past.shares_a_fault.filter(|_| !in_service));
+            past.shares_a_fault = shared.or(past.shares_a_fault);
             past.serves_since = in_service.then(|| past.serves_since.unwrap_or(time));
             if in_service && !node.has(Flags::COMPLETING) {
-                (past.in_service, past.rebooting, past.downed) = (true, false, None);
-                past.expendable.take_if(|excuse| *excuse == ALONE);
+                (past.in_service, past.rebooting, past.downed, past.was_fenced) = (true, false, None, false);
+                past.needs_no_place = false;
             }
             if past.serves_since.is_some_and(|since| time - since >= WORTHWHILE) && *flaw != Some(Flaw::HungEpilog) {
                 self.books.launches.remove(&index);
-                self.books.canaries.remove(&index);
+                self.books.canaries.retain(|canary| *canary != index || flaw.is_some());
             }
             if past.hidden_since.is_some_and(|since| time - since >= self.config.timeouts.missing_instance / 2)
                 && !in_service

@@ -154,6 +154,13 @@ impl Record {
         Ok(())
     }
 
+    /// `scontrol reboot`
+    pub fn request_reboot(&mut self) {
+        if !self.node.is_off() {
+            self.set(Flags::REBOOT_REQUESTED);
+        }
+    }
+
     fn restore(&mut self, resume: bool, now: Now) -> Result<(), &'static str> {
         let node = &self.node;
         let possible = if resume { node.is_out() || node.has(Flags::POWERING_DOWN) } else { !node.is_allocated() };

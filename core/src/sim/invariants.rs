@@ -63,6 +63,7 @@ impl World {
             () if !machine.is_alive() || self.stop_is_forced => return None,
             () if past.held_until > Some(self.time)
                 && is_known
+                && !past.untraceable
                 && !matches!(past.expendable, Some(TWIN | STRANGER)) =>
             {
                 "it was held"
@@ -97,7 +98,9 @@ impl World {
         let machine = &self.machines[index];
         let (node, past) = (machine.node.filter(|_| self.excuse(machine).is_none())?, &machine.past);
         let elastic = self.slurm.records[node].elastic;
-        match machine.flaw {
+        // A shared fault that has outlasted a reboot costs it, whatever else a reboot would cure.
+        let is_overtaken = past.shares_a_fault.is_some() && past.rebooted && !past.reset;
+        match machine.flaw.filter(|flaw| !(is_overtaken && *flaw == Flaw::Frozen)) {
             _ if self.is_outdated(machine) && self.rolls_a_version() => None,
             _ if past.noticed && self.pool_of(node).repair == RepairMode::Ask => Some("nobody had approved"),
             Some(flaw) if self.hosted_a_script(machine) && (flaw == Flaw::Frozen || !self.is_reachable(machine)) => {
@@ -158,6 +161,7 @@ impl World {
     fn check_budget(&mut self, index: usize, is_said_to_be_planned: bool) {
         let (machine, records) = (&self.machines[index], &self.slurm.records);
         let chosen = machine.past.noticed
+            && !machine.past.needs_no_place
             && (machine.flaw.is_some() || self.is_outdated(machine))
             && self.excuse(machine).is_none();
         let Some(node) = machine.node.filter(|&node| chosen && !records[node].node.is_off()) else { return };
@@ -167,7 +171,9 @@ impl World {
             return;
         }
         let takes_it_out = !records[node].node.is_out();
-        self.books.repairs.insert(node, (machine.past.downed.unwrap_or(self.time), is_planned));
+        let past = &mut self.machines[index].past;
+        let since = *past.repair_began.get_or_insert(past.downed.unwrap_or(self.time));
+        self.books.repairs.insert(node, (since, is_planned));
         let pool = self.pool_of(node);
         // A stuck repair gives up its place. Its clock starts just before the call, which may be slow.
         let stuck_after = pool.timeouts.replacement + pool.timeouts.reboot - TimeDelta::minutes(1);
@@ -243,8 +249,10 @@ impl World {
                 self.machines[index].past.expendable = Some("another launcher started it just as its pool was rested")
             }
             Change::Down(_) | Change::PowerDown(_) => {
+                let is_fenced = self.hosted_a_script(machine);
                 let past = &mut self.machines[index].past;
                 past.downed.get_or_insert(self.time);
+                past.was_fenced |= is_fenced;
                 if self.is_stopped && matches!(change, Change::PowerDown(_)) {
                     past.expendable = Some("the fleet's stop powered its node down");
                 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use chrono::TimeDelta;
 
 use super::{controller::Record, reservations::Reserved};
-use crate::model::{self, Base, JobId, JobKind, JobNodes, JobState, Time};
+use crate::model::{self, Base, InstanceId, JobId, JobKind, JobNodes, JobState, Time};
 
 /// How long Slurm keeps a requeued job from starting again.
 const REQUEUE_DELAY: TimeDelta = TimeDelta::seconds(121);
@@ -68,6 +68,8 @@ pub struct Job {
     pub clean_at: Time,
     /// The batch host of its last run, and when Slurm ended that run, until the script has ended too.
     pub old_run: Option<(usize, Time)>,
+    /// The instance on which its script last started.
+    pub script_on: Option<InstanceId>,
     /// The batch host of its last run.
     pub last_host: Option<usize>,
     /// Since when a GPU's fault has hit this run.
@@ -108,6 +110,7 @@ impl Jobs {
             comment: None,
             clean_at: now,
             old_run: None,
+            script_on: None,
             last_host: None,
             struck: None,
             hurried: BTreeSet::new(),

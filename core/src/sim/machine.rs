@@ -2,8 +2,13 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use chrono::TimeDelta;
+
 use super::{books::Past, controller::Slurmd};
 use crate::model::{Impairment, Instance, InstanceState, InstanceStatus, Node, ScheduledEvent, StateReason, Time};
+
+/// From the order to reboot until the new kernel starts.
+const SHUTDOWN: TimeDelta = TimeDelta::seconds(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -147,7 +152,7 @@ impl Machine {
     }
 
     pub fn reboot(&mut self, now: Time, ready_at: Time) {
-        (self.slurmd, self.booted, self.ready_at, self.reported) = (None, now, ready_at, false);
+        (self.slurmd, self.booted, self.ready_at, self.reported) = (None, now + SHUTDOWN, ready_at, false);
         self.flaw = self.flaw.filter(|flaw| !flaw.ends_with_a_reboot());
     }
 

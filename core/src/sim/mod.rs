@@ -74,10 +74,12 @@ pub struct Simulation {
     /// The reports that the trace has last shown.
     traced: Vec<NodeReport>,
     /// The requests that the daemon has not taken yet.
-    stubs: Vec<(Stub, Request)>,
+    stubs: Vec<(Stub, Request, bool)>,
     backup: Backup,
     /// If the fleet was stopped then, the number of launches so far.
     stopped_in_backup: Option<usize>,
+    /// The store was lost or restored, and the disk has been too full for the daemon to write it anew.
+    unsaved: Option<StoreFate>,
     start: Time,
     /// Passes that would see nothing new are left out until then.
     quiet_until: Time,
@@ -86,6 +88,15 @@ pub struct Simulation {
 
 pub fn play(script: &Script, seed: u64, start: Time, store: Store) -> store::Result<Outcome> {
     Simulation::new(World::new(&script.setup, seed, start), store)?.play(script)?.finish()
+}
+
+/// With every call, event and changed report of the run, one to a line.
+pub fn play_traced(script: &Script, seed: u64, start: Time) -> store::Result<(Outcome, String)> {
+    let mut world = World::new(&script.setup, seed, start);
+    world.trace = Some(String::new());
+    let mut simulation = Simulation::new(world, Store::in_memory()?)?;
+    let outcome = simulation.play(script)?.finish()?;
+    Ok((outcome, simulation.world.borrow_mut().trace.take().unwrap_or_default()))
 }
 
 impl Simulation {
@@ -111,6 +122,7 @@ impl Simulation {
             stubs: Vec::new(),
             backup: Backup::default(),
             stopped_in_backup: None,
+            unsaved: None,
             start,
             quiet_until: start,
             watchful_until: start,
@@ -135,6 +147,9 @@ impl Simulation {
 
     /// Everything but the store is lost.
     fn restart_daemon(&mut self) -> store::Result<()> {
+        if let Some(fate) = self.unsaved {
+            self.world.borrow_mut().note_store_lost(fate == StoreFate::Overwritten);
+        }
         let store = self.warden.take().expect("a daemon").into_store();
         self.start_daemon(store)
     }
@@ -166,6 +181,7 @@ impl Simulation {
         self.check_history()?;
         // A command has long seen that its request was taken.
         self.repeat_lost_requests()?;
+        self.unsaved = Some(fate).filter(|_| matches!(fate, StoreFate::Emptied | StoreFate::Overwritten));
         let new = Store::in_memory()?;
         let old = self.warden.as_ref().expect("a daemon").store();
         match fate {
@@ -227,6 +243,7 @@ impl Simulation {
     fn run_daemon(&mut self) -> store::Result<()> {
         // Each switch makes SQLite compile its statements again.
         if !self.world.borrow().under(Condition::DiskFull) {
+            self.unsaved = None;
             return self.run_passes();
         }
         self.warden().store().refuse_writes(true)?;
@@ -290,9 +307,14 @@ impl Simulation {
                     world.requests.extend(Some(request).filter(|it| !matches!(it, Request::Suspend { .. })))
                 }
                 _ => {
-                    world.note_request(&request);
+                    // What is left in a store that is not the daemon's own may allow a step, but forbids none yet.
+                    let is_noted =
+                        self.unsaved.is_none() || matches!(request, Request::Repair { .. } | Request::FleetStop { .. });
+                    if is_noted {
+                        world.note_request(&request);
+                    }
                     let stub = self.warden().store().leave(&request)?;
-                    self.stubs.push((stub, request));
+                    self.stubs.push((stub, request, is_noted));
                 }
             }
         }
@@ -301,14 +323,17 @@ impl Simulation {
 
     /// Whoever left a request leaves it again if it has gone with the store.
     fn repeat_lost_requests(&mut self) -> store::Result<()> {
-        for (stub, request) in std::mem::take(&mut self.stubs) {
-            let store = self.warden().store();
-            let stub = match store.progress(stub)? {
+        for (stub, request, is_noted) in std::mem::take(&mut self.stubs) {
+            let progress = self.warden().store().progress(stub)?;
+            if matches!((&progress, is_noted), (Progress::Lost, _) | (Progress::Taken, false)) {
+                self.world.borrow_mut().note_request(&request);
+            }
+            let left = match progress {
                 Progress::Taken => continue,
-                Progress::Waiting => stub,
-                Progress::Lost => store.leave(&request)?,
+                Progress::Waiting => (stub, request, is_noted),
+                Progress::Lost => (self.warden().store().leave(&request)?, request, true),
             };
-            self.stubs.push((stub, request));
+            self.stubs.push(left);
         }
         Ok(())
     }

@@ -14,9 +14,9 @@ use serde_json::json;
 use super::{condition::Condition, controller::Record, world::World};
 use crate::{
     model::{
-        Binding, CapacityReservation, Change, Ec2Error, Flags, Instance, InstanceId, InstanceStatus, JobChange, JobId,
-        Jobs, Launched, Listing, NodeName, Now, Order, OwnCode, Query, Reservations, Score, SlurmError,
-        SlurmReservation, TestOrder,
+        Binding, CapacityReservation, Change, Ec2Error, Instance, InstanceId, InstanceStatus, JobChange, JobId, Jobs,
+        Launched, Listing, NodeName, Now, Order, OwnCode, Query, Reservations, Score, SlurmError, SlurmReservation,
+        TestOrder,
     },
     pass::{Clock, Ec2, Slurm},
     policy::Permitted,
@@ -164,7 +164,7 @@ impl Slurm for Ports {
                 return Err(SlurmError::Refused("RebootProgram isn't defined".into()));
             }
             world.check_reboot(id, false);
-            world.slurm.records[node].set(Flags::REBOOT_REQUESTED);
+            world.slurm.records[node].request_reboot();
             Ok(())
         })
         .await
@@ -227,7 +227,8 @@ impl Ec2 for Ports {
         for machine in world.machines.iter_mut().filter(|machine| wanted(&machine.instance)) {
             let hidden = !listed.iter().any(|instance| instance.id == machine.instance.id);
             machine.past.listed |= !hidden;
-            machine.past.hidden_since = hidden.then(|| machine.past.hidden_since.unwrap_or(world.time));
+            machine.past.is_shown = !hidden;
+            machine.past.hidden_since = machine.past.hidden_since.or(hidden.then_some(world.time));
         }
         Ok(listed)
     }

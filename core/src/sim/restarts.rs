@@ -22,12 +22,24 @@ impl World {
         self.follow_old_runs();
     }
 
+    /// A node may have a second instance, on which nothing runs.
+    pub fn note_scripts(&mut self) {
+        for at in 0..self.jobs.all.len() {
+            let job = &self.jobs.all[at];
+            if job.started == Some(self.time) {
+                let host = self.machines.iter().find(|it| it.node == Some(job.nodes[0]) && self.is_its_node(it));
+                self.jobs.all[at].script_on = host.map(|it| it.instance.id.clone());
+            }
+        }
+    }
+
     /// A script outlives its job on a batch host that is cut off. Slurm waits for it until that node is DOWN.
     pub fn follow_old_runs(&mut self) {
         for at in 0..self.jobs.all.len() {
             let Some((host, ended)) = self.jobs.all[at].old_run else { continue };
             let runs_on = |it: &Machine| {
-                it.node == Some(host) && it.slurmd.is_some() && it.booted < ended && !self.is_reachable(it)
+                let is_its_host = self.jobs.all[at].script_on.as_ref() == Some(&it.instance.id);
+                is_its_host && it.slurmd.is_some() && it.booted < ended && !self.is_reachable(it)
             };
             let lives = self.machines.iter().any(runs_on);
             let has_hung_epilog = self.machine_of(host).is_some_and(|it| it.flaw == Some(Flaw::HungEpilog));
@@ -67,8 +79,9 @@ impl World {
         let has_a_fault = |&node: &usize| {
             self.machines.iter().any(|it| it.node == Some(node) && it.flaw.is_some_and(Flaw::is_fatal_to_jobs))
         };
-        let is_shared =
-            |other: &Job| other.id != job.id && job.nodes.iter().any(|&node| other.runs_on(node) && has_a_fault(&node));
+        let overlaps = |other: &&Job| other.id != job.id && job.ended.is_none_or(|(_, end)| other.started < Some(end));
+        let is_shared = |node: &usize| self.jobs.all.iter().filter(overlaps).any(|other| other.runs_on(*node));
+        let faulty: Vec<_> = job.nodes.iter().copied().filter(has_a_fault).collect();
         Some(match (job.quirk, job.ended) {
             (Quirk::NoRequeue | Quirk::Interactive, _) => "it may not be",
             // Slurm does not show `--no-kill`, and such a job cannot outlive its batch host.
@@ -78,7 +91,7 @@ impl World {
             (_, Some(_)) if job.struck.is_none() && job.nodes.iter().any(has_a_fault) => return None,
             _ if job.ended.is_some() && job.struck.is_none() => "it failed of its own bug",
             _ if !job.struck.is_some_and(is_near) && !job.nodes.iter().any(has_a_fault) => "no fault had hit it",
-            _ if self.jobs.all.iter().any(is_shared) => "it shared its node",
+            _ if !faulty.is_empty() && faulty.iter().all(is_shared) => "it shared its node",
             _ if job.hurried.len() >= self.config.jobs.max_restarts as usize => "it had had all of its restarts",
             _ => return None,
         })
@@ -105,6 +118,7 @@ impl World {
             return self.requeue(id);
         }
         self.changed = true;
+        self.follow_old_runs();
         let found = Self::addressed(&self.jobs.all, id);
         if let (JobChange::Cancel, &[at]) = (change, &found[..]) {
             if self.jobs.all[at].required.is_empty() {
@@ -131,7 +145,8 @@ impl World {
             JobChange::Attach(name) => job.reservation = Some(name.clone()),
             JobChange::Detach => job.reservation = None,
             JobChange::Comment(text) => {
-                job.hurried.insert(job.restarts);
+                // A repeat may come after Slurm has requeued it once more.
+                job.hurried.extend((job.comment.as_deref() != Some(&**text)).then_some(job.restarts));
                 job.comment = Some(text.to_string());
             }
             JobChange::Revive | JobChange::Dependency(_) | JobChange::Cancel => {}
@@ -153,7 +168,8 @@ impl World {
     /// Whether the instance was the batch host of a requeued job when it fell silent. Nothing shows that such a script
     /// has stopped, so it is terminated without waiting for a reset.
     pub fn hosted_a_script(&self, machine: &Machine) -> bool {
-        self.jobs.all.iter().any(|job| job.last_host.is_some() && job.last_host == machine.node)
+        machine.past.was_fenced
+            || self.jobs.all.iter().any(|job| job.last_host.is_some() && job.last_host == machine.node)
     }
 
     /// Once faults have stopped: what restarts have left behind, or spares that are missing.

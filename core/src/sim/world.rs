@@ -324,6 +324,7 @@ impl World {
                 .unwrap_or(Harm::None)
         };
         let started = self.jobs.tick(&mut self.slurm.records, &self.reserved, harm, self.time);
+        self.note_scripts();
         self.check_gate(&started);
         self.score_tests();
         for node in started.into_iter().filter(|_| self.under(Condition::PrologStall)).collect::<Vec<_>>() {

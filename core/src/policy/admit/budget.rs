@@ -44,6 +44,10 @@ impl Budgets {
         self.0.entry(case.pool.name.clone()).or_default()
     }
 
+    pub(super) fn places(&mut self, case: &Case) -> u32 {
+        places(self.of(case), case)
+    }
+
     pub(super) fn take(&mut self, case: &mut Case) {
         if !case.memory.takes_a_place() {
             self.of(case).in_repair += 1;
@@ -52,8 +56,12 @@ impl Budgets {
     }
 }
 
+fn places(tally: &Tally, case: &Case) -> u32 {
+    (tally.powered * case.pool.budget_percent).div_ceil(100)
+}
+
 fn is_free(tally: &Tally, taken: u32, case: &Case) -> Result<(), Blocker> {
-    let places = (tally.powered * case.pool.budget_percent).div_ceil(100);
+    let places = places(tally, case);
     Blocker::Budget { places }.when(taken >= places && !case.memory.takes_a_place())
 }
 
@@ -80,9 +88,10 @@ pub fn has_a_place_to_drain(Inquiry { case, budgets, .. }: &mut Inquiry) -> Resu
     Ok(())
 }
 
-/// `repair` takes one node of a static pool, until a launch has come into service since it was asked.
+/// `repair` takes one node of a static pool, until a launch from after the request has come into service.
 pub fn lets_one_try_first(Inquiry { case, budgets, view, .. }: &mut Inquiry) -> Result<(), Blocker> {
-    let is_proven = view.pool(case.pool).last_boot() > case.memory.repair().map(|repair| repair.since);
+    let is_proven =
+        view.pool(case.pool).last_boot().is_some_and(|began| case.memory.repair().is_none_or(|it| began >= it.since));
     // One that is still booting, or half taken down, has nothing to lose.
     if is_proven || !case.pool.is_static() || case.launch_is(|it| it.terminating || it.phase == Phase::Booting) {
         return Ok(());

@@ -107,6 +107,7 @@ fn questions(proposal: &Proposal) -> &'static [Question] {
             budget::has_a_place,
             people::approve,
             replacement::can_be_had,
+            proof::is_not_awaited,
             proof::is_fresh,
             confirm::by_ec2,
         ],
@@ -142,6 +143,7 @@ pub fn node<'a>(
             view.pool_mut(case.pool).repair_admitted(&case.node.name, case.now);
             if proposal.want == Want::Replace {
                 case.memory.intend_replace(case.now);
+                proof::note_replacement(case, proposal, view);
             }
         }
         Want::TerminateSlowly => {

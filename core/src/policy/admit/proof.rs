@@ -3,8 +3,12 @@
 use chrono::TimeDelta;
 
 use super::Inquiry;
+use crate::memory::GivenUp;
 use crate::model::{Blocker, Fault, Remark, Time};
-use crate::policy::propose::Want;
+use crate::policy::{
+    Case, View,
+    propose::{Proposal, Want},
+};
 
 /// Short-lived instances in a row, after which a node keeps the next.
 const MOST_REPLACEMENTS: u32 = 3;
@@ -22,6 +26,31 @@ pub fn that_it_helps(Inquiry { case, proposal, view, .. }: &mut Inquiry) -> Resu
     };
     let until = futile.since + view.config.safety.slow_release_after;
     Blocker::Futile { node: futile.node.clone(), until }.when(case.now.steady < until)
+}
+
+/// Short of any evidence that replacing helps, a pool gives up this many instances for one kind of fault, or as many as
+/// its budget has places.
+const ON_TRUST: u32 = 2;
+
+fn shared_kind(proposal: &Proposal, case: &Case) -> Option<&'static str> {
+    let is_at_stake = proposal.want == Want::Replace && case.is_running();
+    proposal.cause.fault().filter(|fault| is_at_stake && fault.may_be_shared() && !fault.is_failed_remedy())?.kind()
+}
+
+/// A replacement that fails for another cause shows nothing either way.
+pub fn is_not_awaited(Inquiry { case, proposal, view, budgets, .. }: &mut Inquiry) -> Result<(), Blocker> {
+    let Some(kind) = shared_kind(proposal, case) else { return Ok(()) };
+    let oldest = case.now.steady - view.config.safety.slow_release_after;
+    let counts = |it: &&GivenUp| *it.kind == *kind && it.since > oldest && Some(&it.instance) != case.id();
+    let count = view.pool(case.pool).given_up().iter().filter(counts).count() as u32;
+    Blocker::Unproven(count).when(count >= budgets.places(case).max(ON_TRUST))
+}
+
+pub fn note_replacement(case: &Case, proposal: &Proposal, view: &mut View) {
+    if let Some((kind, instance)) = shared_kind(proposal, case).zip(case.id().cloned()) {
+        let (since, lasts) = (case.now.steady, view.config.safety.slow_release_after);
+        view.pool_mut(case.pool).gave_up(GivenUp { instance, kind: kind.into(), since }, since - lasts);
+    }
 }
 
 /// Slurm hardly pings a DOWN node, so one that has recovered can look silent for half an hour. Silence counts only if

@@ -99,7 +99,12 @@ fn still_booting(case: &Case, launch: &Launch, view: &View) -> Finding {
     match launch.off_since {
         _ if case.pool.is_static() => booting.rule(Rule::Replacement).until(launch.began + timeouts.replacement),
         _ if node.is_down() => Finding::new(Fault::DownWhileBooting(node.reason_text().into())),
-        Some(since) => power::left_running(case, if launch.suspended { since } else { since + patience }),
+        Some(since) if launch.suspended => power::left_running(case, since),
+        // Slurm may have forgotten it, so a boot of ours gets all of its time.
+        Some(since) if launch.launched_by_us => {
+            power::left_running(case, (since + patience).max(launch.began + timeouts.replacement))
+        }
+        Some(since) => power::left_running(case, since + patience),
         None if node.has(Flags::POWERING_UP) => booting,
         None => Finding::new(Transit::Unheard),
     }

@@ -12,7 +12,10 @@ pub fn fresh<'c>(case: &Case, reason: &'c ReasonKind) -> Option<&'c GpuReport> {
         Some(id) => Some(id) == case.id(),
         None => !case.reason_predates(case.instance().map(|it| it.launched)) && !case.reason_is_predecessors(),
     };
-    let earlier_boot = case.memory.reboot().is_some() && case.reason_predates(case.node.boot_time);
+    // Anyone's reboot is the remedy that it asks for.
+    let has_had_it =
+        report.reboot && case.launch_is(|it| it.registered().is_some_and(|at| Some(at) < case.node.slurmd_start));
+    let earlier_boot = (has_had_it || case.memory.reboot().is_some()) && case.reason_predates(case.node.boot_time);
     (this_instance && !earlier_boot).then_some(report)
 }
 

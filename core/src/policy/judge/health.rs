@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::{Finding, gpu, people, planned, power, reboot};
 use crate::memory::Phase;
-use crate::model::{Fault, Fit, Flags, GpuReport, Healthy, Impairment, ReasonKind, Rule, Transit};
+use crate::model::{Fault, Fit, Flags, GpuReport, Healthy, Impairment, ReasonKind, Remark, Rule, Transit};
 use crate::policy::{Case, View};
 
 /// EC2 gives two minutes' notice.
@@ -22,9 +22,14 @@ pub fn judge(case: &Case, reason: &ReasonKind, view: &View) -> Finding {
         .or_else(|| terminating(case, reason))
         .or_else(|| power::job_reboot(case, reason))
         .or_else(|| reboot::ours(case, reason, view))
-        .or_else(|| people::their_reboot(case))
+        .or_else(|| people::their_reboot(case).filter(|_| !hangs_a_job(case, reason)))
         .or(fault)
         .unwrap_or_else(|| out_of_service(case, reason, view))
+}
+
+/// Someone's reboot would wait for that job until its time limit.
+fn hangs_a_job(case: &Case, reason: &ReasonKind) -> bool {
+    case.node.runs_jobs() && gpu::fresh(case, reason).is_some_and(|report| report.fatal)
 }
 
 /// A new kind of fault is one more line here.
@@ -59,8 +64,13 @@ pub fn invalid_registration(case: &Case) -> Option<Finding> {
 
 /// We have set it DOWN to replace it, and were interrupted.
 fn terminating(case: &Case, reason: &ReasonKind) -> Option<Finding> {
-    let begun = case.launch_is(|launch| launch.terminating) && case.node.is_down() && *reason == ReasonKind::Ours;
-    begun.then(|| Finding::new(Fault::Terminating(case.cause_so_far())))
+    let is_ours = case.node.is_down() && *reason == ReasonKind::Ours && !case.node.is_down_for(Remark::NotResponding);
+    let begun = is_ours && case.launch_is(|launch| launch.terminating);
+    // While EC2 refuses, a silence may end.
+    let has_recovered = case.node.answers()
+        && case.launch_is(|launch| launch.refused.is_some())
+        && case.memory.repair().is_some_and(|repair| repair.origin.as_deref() == Fault::Silent.kind());
+    (begun && !has_recovered).then(|| Finding::new(Fault::Terminating(case.cause_so_far())))
 }
 
 /// Absence is evidence only once it has lasted and the node's slurmd is silent too.
@@ -76,6 +86,9 @@ pub fn unlisted(case: &Case, view: &View) -> Finding {
     let repeated = view.snapshot.from_files || case.memory.missed_again().is_some_and(|time| time < now);
     let finding = if node.answers() && !predecessor {
         Finding::new(Transit::Unlisted { answers: true })
+    } else if node.runs_jobs() && !view.snapshot.from_files {
+        // Its jobs may be well, and its next ping is minutes away.
+        Finding::new(Transit::Unlisted { answers: false }).next("it answers, or Slurm sets it DOWN at SlurmdTimeout")
     } else if now - since < limit || !repeated {
         Finding::new(Transit::Unlisted { answers: false })
             .until(since + limit)
@@ -125,6 +138,8 @@ fn out_of_service(case: &Case, reason: &ReasonKind, view: &View) -> Finding {
     let node = case.node;
     Finding::new(match reason {
         _ if node.has(Flags::POWERING_UP) => Transit::PoweringUpAgain,
+        // Slurm times a silence only while the node is not DOWN.
+        ReasonKind::Stale if !node.answers() && !node.is_drained() => Transit::Fit(Fit::Untimed),
         _ if !node.answers() => return silent(case, view),
         ReasonKind::Spot if spot_notice_stands(case) => Transit::SpotNotice,
         // Its agent would drain the node again after each resume.

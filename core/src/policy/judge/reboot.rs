@@ -15,6 +15,8 @@ pub fn ours(case: &Case, reason: &ReasonKind, view: &View) -> Option<Finding> {
         }
         RebootStage::Refused => Finding::new(Fault::RebootRefused),
         RebootStage::Intended => Finding::new(Fault::RebootUnsent(case.cause_so_far())),
+        // It did return. Its silence since is another matter.
+        _ if case.outlasted(Some(reboot.since), limit) && has_returned(case) => return None,
         _ if case.outlasted(Some(reboot.since), limit) => {
             Finding::new(if reboot.hard { Fault::HardRebootTimedOut(limit) } else { Fault::RebootTimedOut(limit) })
                 .rule(Rule::Reboot)
@@ -28,6 +30,11 @@ pub fn ours(case: &Case, reason: &ReasonKind, view: &View) -> Option<Finding> {
             })
         }
     })
+}
+
+fn has_returned(case: &Case) -> bool {
+    !case.node.has(Flags::REBOOT_REQUESTED | Flags::REBOOT_ISSUED)
+        && case.launch_is(|it| it.slurmd_start.is_some() && it.slurmd_start < case.node.slurmd_start)
 }
 
 fn has_failed_again(case: &Case, reason: &ReasonKind) -> bool {

@@ -105,7 +105,11 @@ impl NodeSteps<'_, '_> {
             launch.address == Some(address) || case.instance().is_some_and(|it| it.addresses.contains(&address))
         };
         let lacks_it = !node.address.is_some_and(known) && !self.view.config.adapted.never_binds;
-        let is_due = case.may_be_running() && lacks_it && !node.has(Flags::POWERING_DOWN);
+        // Another launcher's boot is known only by an address, which may have passed to another node's instance.
+        let is_its_own = launch.launched_by_us || launch.phase == Phase::Lost || node.instance_id.as_ref() == case.id();
+        // What the store says of an instance that we have not met may be old.
+        let is_due =
+            case.may_be_running() && launch.watched && is_its_own && lacks_it && !node.has(Flags::POWERING_DOWN);
         let Some(bind) = launch.address.filter(|_| is_due).map(|at| Step::Bind(launch.instance.clone(), at)) else {
             return;
         };

@@ -122,3 +122,11 @@ fn boots_from_before_the_fleet_was_started_do_not_protect_it_again() {
     (21..=24).for_each(|n| bench.kill(n));
     assert_eq!((bench.after(1).failures().len(), bench.count(Kind::PoolProtected)), (4, 0));
 }
+
+#[test]
+fn a_launch_from_before_the_request_does_not_prove_that_repair_can_launch() {
+    let mut bench = Bench::new();
+    bench.replace_st1();
+    bench.after(60).ask_for_repair("st[2-4]").look().after(1).register_st1().set("st1", "IDLE", "");
+    bench.look().after(1).expect("st3", Unhealthy, "drain st2");
+}

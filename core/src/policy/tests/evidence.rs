@@ -274,3 +274,39 @@ fn a_boot_that_fails_before_ec2_lists_its_instance_is_a_bootstrap_failure() {
     bench.after(1).start(20, 10);
     assert_eq!(bench.after(1).failures(), [BootFailure::GpuHealthCheck]);
 }
+
+#[test]
+fn an_unlisted_instance_with_a_job_is_kept_until_slurm_gives_up_on_its_node() {
+    let mut bench = Bench::new();
+    bench.hide(1);
+    bench.set("st1", "ALLOCATED+NOT_RESPONDING", "");
+    bench.look().after(100).after(100).after(5).expect("st1", Waiting, "");
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.after(5).expect("st1", Unhealthy, "down st1, unbind st1, launch st1");
+}
+
+#[test]
+fn a_silence_that_slurm_has_not_timed_is_no_fault() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Node unexpectedly rebooted");
+    bench.look().expect("st1", Waiting, "resume st1").done().set("st1", "IDLE+NOT_RESPONDING", "");
+    bench.after(200).expect("st1", Waiting, "");
+}
+
+#[test]
+fn the_author_of_a_report_is_looked_up_in_case_it_lacks_a_tag() {
+    let mut bench = Bench::new();
+    bench.set("st1", "IDLE+DRAIN", "GPU health check failed: nvidia0 Xid 79; instance=i-99");
+    assert!(bench.look().plan.lookups.ids.contains("i-99"));
+}
+
+#[test]
+fn a_boot_that_its_node_loses_and_finds_again_has_failed_once() {
+    let mut bench = Bench::new();
+    bench.boot("dy1", 20);
+    for _ in 0..2 {
+        bench.memory.nodes.remove("dy1");
+        bench.set("dy1", "DOWN+POWERED_DOWN", "ResumeTimeout reached");
+        assert_eq!(bench.look().failures(), [BootFailure::ResumeTimeout]);
+    }
+}

@@ -33,7 +33,7 @@ fn a_node_with_a_name_for_an_address_gets_no_second_instance() {
 #[test]
 fn it_gets_one_once_it_is_down_and_no_instance_could_be_its() {
     let mut bench = known_by_name_only();
-    bench.kill(1);
+    bench.after(180).kill(1);
     bench.start(20, 0);
     bench.set("st1", "IDLE+NOT_RESPONDING", "");
     bench.look().expect("st1", Waiting, "").set("st1", "DOWN+NOT_RESPONDING", "Not responding");
@@ -280,7 +280,9 @@ fn the_id_that_slurm_keeps_of_a_dead_instance_is_not_held_against_the_next() {
 fn our_drain_and_slurms_down_do_not_give_up_a_node_that_goes_by_name() {
     let mut bench = known_by_name_only();
     bench.set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x : Not responding");
-    bench.look().expect("st1", Waiting, "");
+    bench.look().expect("st1", Waiting, "").set("st1", "DOWN+DRAIN", "nodewarden: x");
+    bench.snapshot.now = Now::at(START + TimeDelta::minutes(10));
+    bench.register_st1().look().expect("st1", Waiting, "");
 }
 
 #[test]
@@ -317,4 +319,97 @@ fn an_instance_that_was_given_up_and_returns_has_no_reboot_to_answer_for() {
     bench.after(5).snapshot.cloud.instances.insert(hidden.id.clone(), hidden);
     bench.register_st1().set("st1", "DOWN+DRAIN", "nodewarden: x").address = Some([10, 0, 0, 1].into());
     bench.after(5).expect("st1", Waiting, "resume st1");
+}
+
+#[test]
+fn another_launchers_boot_is_not_bound_to_a_node_that_has_let_its_address_go() {
+    let mut bench = Bench::new();
+    bench.boot("dy1", 20);
+    bench.look().node("dy1").address = None;
+    bench.after(5).expect("dy1", Waiting, "");
+}
+
+#[test]
+fn a_node_that_serves_at_another_address_is_not_blamed_for_its_dead_instance() {
+    let mut bench = Bench::new();
+    bench.kill(1);
+    bench.node("st1").address = Some([10, 0, 0, 20].into());
+    bench.look().expect("st1", Waiting, "");
+}
+
+#[test]
+fn an_empty_first_listing_gives_no_second_instance_to_a_silent_node_that_goes_by_name() {
+    let mut bench = Bench::unseen(4);
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding").address = None;
+    bench.snapshot.cloud.instances.clear();
+    bench.look().expect("st1", Waiting, "");
+}
+
+#[test]
+fn a_node_is_not_bound_to_a_boot_that_only_an_old_store_knows() {
+    let mut bench = Bench::new();
+    bench.kill(1);
+    bench.look().carry_out(Ok(50));
+    bench.memory.nodes = bench.stored();
+    bench.hide(50);
+    bench.start(51, 0);
+    bench.set("st1", "DOWN", "nodewarden: booting").address = Some([10, 0, 0, 51].into());
+    bench.after(5).expect("st1", Waiting, "");
+}
+
+#[test]
+fn a_restored_store_finds_a_later_instance_of_a_node_that_is_silent_now() {
+    let mut bench = Bench::new();
+    bench.after(3600).kill(1);
+    bench.start(50, 0).token = Some(format!("nodewarden-{}-7", bench.now().timestamp_micros()).into());
+    bench.instance(50).addresses = vec![[10, 0, 0, 1].into()];
+    bench.register_st1().set("st1", "IDLE+NOT_RESPONDING", "");
+    assert_eq!(bench.look().expect("st1", Waiting, "").report("st1").instance_id, "i-50".parse().ok());
+}
+
+#[test]
+fn a_boot_of_ours_that_slurm_forgets_gets_all_of_its_time() {
+    let mut bench = Bench::new();
+    bench.ask(&Request::Resume { nodes: vec!["dy1".parse().unwrap()], jobs: Vec::new() });
+    bench.set("dy1", "MIXED+NOT_RESPONDING+POWERING_UP", "");
+    bench.look().carry_out(Ok(20));
+    bench.set("dy1", "IDLE+POWERED_DOWN", "");
+    assert!(!bench.look().after(1799).steps().contains("terminate"));
+    assert!(bench.after(1).steps().contains("terminate i-20"));
+}
+
+#[test]
+fn a_short_life_counts_across_a_restart() {
+    let mut bench = Bench::new();
+    bench.replace_st1();
+    bench.after(120).register_st1().set("st1", "IDLE+DRAIN", "Action:Replace");
+    bench.memory.nodes = bench.stored();
+    bench.look().carry_out(Ok(51));
+    assert_eq!(bench.memory.nodes["st1"].short_lives(), 1);
+}
+
+#[test]
+fn a_young_instance_that_a_new_store_never_saw_in_service_is_reset_when_it_falls_silent() {
+    let mut bench = Bench::unseen(1);
+    let started = bench.start(1, 600).launched + TimeDelta::minutes(3);
+    let node = bench.set("st1", "IDLE+DRAIN", "mine");
+    (node.slurmd_start, node.reason.as_mut().unwrap().time) = (Some(started), Some(started - TimeDelta::minutes(1)));
+    bench.look().after(3600).set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.look().expect("st1", Unhealthy, REBOOT_ST1);
+}
+
+#[test]
+fn a_silent_node_does_not_take_the_heir_of_its_address_after_slurmctld_has_restarted() {
+    let mut bench = Bench::new();
+    bench.set("dy1", "ALLOCATED+NOT_RESPONDING", "").address = Some([10, 0, 0, 20].into());
+    bench.look().after(120).start(20, 0);
+    assert_eq!(bench.after(5).report("dy1").instance_id, None);
+}
+
+#[test]
+fn a_power_down_does_not_count_against_the_next_instance_at_the_same_address() {
+    let mut bench = Bench::new();
+    bench.set("dy1", "IDLE+POWERING_DOWN", "").address = Some([10, 0, 0, 20].into());
+    bench.look().after(120).set("dy1", "MIXED+NOT_RESPONDING+POWERING_UP", "");
+    bench.after(30).after(60).after(5).expect("dy1", Waiting, "");
 }

@@ -154,3 +154,84 @@ fn in_a_dynamic_pool_any_new_instance_shows_that_a_replacement_does_not_help() {
         bench.done().set(name, "IDLE+POWERED_DOWN", "").address = None;
     }
 }
+
+#[test]
+fn a_pool_gives_up_two_instances_on_trust_and_a_third_once_a_new_one_has_run_a_job() {
+    let mut bench = Bench::new();
+    bench.config.safety.breaker_minimum = 100;
+    for (name, old, new) in [("st1", 1, 51), ("st2", 2, 52), ("st3", 3, 53)] {
+        bench.impair(old, 600);
+        bench.set(name, "IDLE+DRAIN", "nodewarden: x");
+        if name != "st3" {
+            bench.look().bring_back(name, new);
+        }
+    }
+    let report = bench.after(600).expect("st3", Unhealthy, "").report("st3");
+    assert!(report.next.as_ref().unwrap().contains("given up 2 instances"), "{report:?}");
+    bench.set("st1", "ALLOCATED", "");
+    bench.look().expect("st3", Unhealthy, "down st3, terminate i-3, unbind st3, launch st3");
+}
+
+#[test]
+fn a_silent_node_is_reset_even_if_its_last_instance_was_replaced_for_silence() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    bench.after(1200).bring_back("st1", 50).after(900).set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.look().expect("st1", Unhealthy, REBOOT_ST1);
+}
+
+#[test]
+fn a_down_of_slurms_own_does_not_shorten_the_settling_of_a_later_drain() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN", "Node unexpectedly rebooted");
+    bench.look().after(60).set("st1", "IDLE+DRAIN", NHC);
+    bench.look().expect("st1", Waiting, "").after(30).expect("st1", Unhealthy, REBOOT_ST1);
+}
+
+#[test]
+fn an_admins_reboot_answers_a_gpu_report_that_asks_for_one() {
+    let mut bench = Bench::new();
+    bench.set("st1", "IDLE+DRAIN", "GPU health check failed: Xid 119; action=reboot; instance=i-1");
+    bench.snapshot.now = Now::at(START + TimeDelta::minutes(10));
+    bench.register_st1().look().expect("st1", Waiting, "resume st1");
+}
+
+#[test]
+fn a_silent_node_that_answers_while_ec2_refuses_to_terminate_it_is_kept() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    let terminate =
+        bench.after(1200).expect("st1", Unhealthy, "terminate i-1, unbind st1, launch st1").plan.actions[0].clone();
+    let refusal = Outcome::Refused(Ec2Error::new("UnauthorizedOperation", "no"));
+    record::step(&mut bench.memory, &terminate, None, &refusal, bench.snapshot.now);
+    bench.after(600).register_st1().set("st1", "DOWN+DRAIN", "nodewarden: x");
+    bench.look().after(10).expect("st1", Waiting, "resume st1");
+}
+
+#[test]
+fn a_node_that_returned_from_its_reset_unseen_and_is_silent_again_is_recalled() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    bench.after(200).register_st1().after(1200).expect("st1", Unhealthy, "recall st1");
+}
+
+#[test]
+fn a_restart_of_slurmd_does_not_pass_for_a_reboot_that_was_never_sent() {
+    let mut bench = Bench::new();
+    bench.set("st1", "IDLE+DRAIN", NHC);
+    let later = bench.settle().after(600).now();
+    bench.set("st1", "IDLE+DRAIN", NHC).slurmd_start = Some(later);
+    bench.after(5).expect("st1", Unhealthy, REBOOT_ST1);
+}
+
+#[test]
+fn a_jobs_reboot_is_sent_once_even_if_an_earlier_reboot_was_left_unsent() {
+    let mut bench = Bench::new();
+    bench.set("st1", "IDLE+DRAIN", "Action:Reboot");
+    bench.look().ask(&Request::Resume { nodes: vec!["st1".parse().unwrap()], jobs: Vec::new() });
+    bench.set("st1", "ALLOCATED+NOT_RESPONDING+POWERING_UP", "");
+    bench.look().expect("st1", Waiting, "reboot st1").done().after(5).expect("st1", Waiting, "");
+}

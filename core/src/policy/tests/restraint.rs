@@ -272,3 +272,24 @@ fn planned_work_does_not_inherit_the_place_of_a_fault() {
     bench.config.pools[0].budget_percent = 10;
     bench.after(180).expect("st1", Unhealthy, "");
 }
+
+#[test]
+fn the_breaker_stays_open_while_its_canary_boots() {
+    let mut bench = Bench::new();
+    (1..=3).for_each(|n| _ = bench.set(&format!("st{n}"), "DOWN", "Action:Replace"));
+    bench.look().after(600).expect("st1", Unhealthy, REPLACE_ST1).carry_out(Ok(50));
+    bench.kill(1);
+    bench.set("st1", "DOWN", "nodewarden: booting").address = Some([10, 0, 0, 50].into());
+    (2..=3).for_each(|n| _ = bench.set(&format!("st{n}"), "DOWN+MAINTENANCE+NOT_RESPONDING", "Action:Replace"));
+    assert_eq!(bench.after(5).count(Kind::BreakerClosed), 0);
+}
+
+#[test]
+fn slurms_down_does_not_finish_what_an_ended_stop_of_the_fleet_began() {
+    let mut bench = stopping(false);
+    bench.set("st1", "IDLE+DRAIN", "nodewarden: root stopped the fleet");
+    assert!(bench.look().steps().contains("terminate"));
+    bench.ask(&Request::FleetStart { who: "root".into() });
+    bench.set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: root stopped the fleet : Not responding");
+    bench.after(5).expect("st1", Unhealthy, REBOOT_ST1);
+}

@@ -132,3 +132,22 @@ fn a_forced_stop_finds_the_instance_of_a_launch_whose_reply_was_lost() {
         bench.ask(&Request::FleetStop { who: "ada".into(), force: true }).look().steps().contains("terminate i-50")
     );
 }
+
+#[test]
+fn an_admins_reboot_does_not_wait_for_a_job_that_a_gpu_has_hung() {
+    let mut bench = Bench::new();
+    bench.jobs_on_st1([1]);
+    bench.set("st1", "ALLOCATED+DRAIN+REBOOT_REQUESTED", "GPU health check failed: Xid 79; fatal");
+    bench.look().after(900).expect("st1", Unhealthy, REPLACE_ST1);
+}
+
+#[test]
+fn a_launch_that_is_given_up_waits_for_the_rest_of_its_instances_once_ec2_lists_one() {
+    let mut bench = Bench::new();
+    (1..=2).for_each(|n| bench.kill(n));
+    bench.look().carry_out(Err("InternalError"));
+    bench.config.pools[0].launch.as_mut().unwrap().template = "plain".into();
+    bench.start(51, 0).token = Some(bench.memory.cluster.orders()[0].token.as_str().into());
+    assert_eq!(bench.look().after(179).memory.cluster.orders().len(), 1);
+    assert_eq!(bench.after(1).memory.cluster.orders().len(), 0);
+}

@@ -60,12 +60,16 @@ pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, view: 
     }
 }
 
-/// An old copy of the store remembers a dead instance, but a later slurmd answers.
+/// We remember a dead instance, but a later slurmd has come: at another address, or the store is an old copy.
 fn is_outlived(case: &Case, view: &View) -> bool {
-    let has_moved_on = case.node.answers() && case.launch_is(|launch| case.node.slurmd_start > launch.slurmd_start);
+    let is_a_copy = view.cluster.cautious_until().is_some();
+    let has_moved_on =
+        (is_a_copy || case.node.answers()) && case.launch_is(|launch| case.node.slurmd_start > launch.slurmd_start);
     // It may take some passes to notice that it is a copy.
-    let may_be_old = view.cluster.cautious_until().is_some() || case.launch_is(|it| !it.watched && !it.terminating);
-    may_be_old && case.is_terminated() && has_moved_on
+    let may_be_old = is_a_copy || case.launch_is(|it| !(it.watched || it.terminating && case.node.is_down()));
+    let is_elsewhere = case.node.address.is_some()
+        && case.launch_is(|it| it.bound.is_some() && it.address != case.node.address && !it.terminating);
+    case.is_terminated() && (may_be_old && has_moved_on || is_elsewhere && case.node.in_service())
 }
 
 fn liveness(node: &Node) -> u8 {
@@ -165,7 +169,9 @@ fn could_be_at_address(case: &Case, instance: &Instance) -> bool {
     match node.is_down_for(Remark::ResumeTimeout) {
         true => !newer_than(node.reason_time()),
         false => {
-            node.answers() || node.has(Flags::POWERING_UP) || case.pool.is_static() || !newer_than(node.slurmd_start)
+            // A slurmctld that has restarted shows no slurmd's start.
+            let was_up = node.slurmd_start.or(case.memory.unlisted_since());
+            node.answers() || node.has(Flags::POWERING_UP) || case.pool.is_static() || !newer_than(was_up)
         }
     }
 }

@@ -80,9 +80,12 @@ fn note_service(case: &mut Case, view: &mut View, out: &mut Outputs) {
         if case.memory.seen_in_service(case.node, case.now) {
             view.pool_mut(case.pool).launch_proved_itself();
         }
+        if let Some(launch) = case.launch().filter(|it| !it.is_unproven() && case.node.runs_jobs()) {
+            view.pool_mut(case.pool).launch_works(launch.began);
+        }
     } else if case.is_in(Phase::Lost) && is_found_again(case.node) || booting && !is_untested && served_unwatched(case)
     {
-        case.memory.slurmd_found(case.node);
+        case.memory.found_to_have_served(case.node, case.now);
     }
 }
 
@@ -113,7 +116,7 @@ fn note_first_service(case: &Case, view: &mut View, out: &mut Outputs) {
             .with("image", &launch.image),
     );
     let image = case.instance().and_then(|instance| instance.image.clone()).or(launch.image.clone());
-    if view.pool_mut(case.pool).boot_succeeded(launch.began, image, case.now) {
+    if view.pool_mut(case.pool).boot_succeeded(launch.began, image) {
         let message = format!("pool {} launches again: {name} came into service", case.pool.name);
         out.tell(case.event(Kind::PoolUnprotected, message));
     }
@@ -128,6 +131,10 @@ fn note_instance(case: &mut Case, view: &View, out: &mut Outputs) {
     case.memory.seen_in_slurm(node, off.map(|it| if view.snapshot.from_files { it.began } else { now.steady }), now);
     if !(case.is_in(Phase::Served) && node.answers() && case.is_running()) {
         out.lookups.ids.extend(case.id().cloned());
+    }
+    // A report's author may be a second instance that lacks a tag, and so is in no listing.
+    if let ReasonKind::Gpu(report) = node.reason_kind() {
+        out.lookups.ids.extend(report.instance.filter(|id| Some(id) != case.id() && !view.cluster.has_ended(id)));
     }
 }
 
@@ -145,7 +152,8 @@ fn note_termination(case: &Case, view: &mut View, out: &mut Outputs) {
 /// Times an instance that EC2 does not list, and has it looked up: at once the first time.
 fn note_listing(case: &mut Case, guessed: &HashSet<IpAddr>, view: &View, out: &mut Outputs) {
     let (node, now, snapshot) = (case.node, case.now, view.snapshot);
-    let resting = node.has(Flags::POWERED_DOWN) && !node.is_down();
+    let resting =
+        node.has(Flags::POWERED_DOWN) && !node.is_down() || node.has(Flags::POWERING_DOWN) && !case.pool.is_static();
     // Of two nodes that boot at one address, only a slurmd can tell which has the instance there.
     let contested = |address| node.has(Flags::POWERING_UP) && guessed.contains(&address);
     let points_at_nothing =

@@ -26,10 +26,10 @@ pub fn settle(memory: &mut Memory, snapshot: &Snapshot, config: &Config, out: &m
             continue;
         }
         out.lookups.all = true;
-        // An instance that EC2 lists later still is an orphan.
-        let wait = config.long_pause().min(config.timeouts.missing_instance);
+        // An instance that EC2 lists later still is an orphan. If it lists some, the rest are likely to follow.
+        let (found, longest) = (listed(&order, snapshot), config.timeouts.missing_instance);
+        let wait = if found.is_empty() { config.long_pause().min(longest) } else { longest };
         let is_over = !is_wanted && now.since(memory.cluster.order_abandoned(&order.token, now)) >= wait;
-        let found = listed(&order, snapshot);
         if found.len() >= order.nodes.len() || is_over && snapshot.looked_up.all {
             memory.cluster.order_settled(&order.token);
             out.events.extend(memory.order_filled(&order, found, config, now));

@@ -72,10 +72,16 @@ fn note_nameless(cases: &mut [Case], oldest_orphan: Option<Time>, view: &mut Vie
             true => node.answers() && node.slurmd_start.is_some(),
             false => node.answers() || node.runs_jobs() || node.slurmd_start.is_some(),
         };
-        let is_given_up =
-            node.reason_kind() == ReasonKind::Ours && node.is_down() && !node.is_down_for(Remark::NotResponding)
-                || case.memory.repair_request().is_some() && node.is_down() && !node.answers();
-        if !is_given_up && (seems_up || oldest_orphan.is_some_and(|launched| launched <= latest)) {
+        // Slurm leaves our drain's Reason when it sets a node DOWN for silence, or for a reboot.
+        let is_slurms =
+            node.is_down_for(Remark::NotResponding) || node.answers() && node.slurmd_start > node.reason_time();
+        let is_given_up = node.reason_kind() == ReasonKind::Ours && node.is_down() && !is_slurms
+            || case.memory.repair_request().is_some() && node.is_down() && !node.answers();
+        // A new store cannot tell that its first listings are short.
+        let is_early = !view.snapshot.from_files
+            && node.slurmd_start.is_some()
+            && !case.outlasted(view.cluster.began(), view.config.timeouts.missing_instance);
+        if !is_given_up && (seems_up || is_early || oldest_orphan.is_some_and(|launched| launched <= latest)) {
             case.identity = Identity::Unknown(Doubt::NoAddress);
             view.gaps.nameless_since = view.gaps.nameless_since.max(Some(latest));
         }

@@ -5,18 +5,15 @@ use std::{env, fs, ops::Range, path::PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::{START, Scenario, Simulation, Store, World};
+use super::{START, Scenario};
+use crate::sim::play_traced;
 
 const DIGESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/sim/tests/digests");
 
 /// With the first invariant that the run broke.
 fn trace(scenario: Scenario, seed: u64) -> (String, Option<String>) {
-    let script = scenario.script(seed);
-    let mut world = World::new(&script.setup, seed, START);
-    world.trace = Some(String::new());
-    let mut simulation = Simulation::new(world, Store::in_memory().unwrap()).unwrap();
-    let violations = simulation.play(&script).unwrap().finish().unwrap().violations;
-    (simulation.world.borrow_mut().trace.take().unwrap(), violations.into_iter().next())
+    let (outcome, trace) = play_traced(&scenario.script(seed), seed, START).unwrap();
+    (trace, outcome.violations.into_iter().next())
 }
 
 fn check(file: &str, runs: impl IntoIterator<Item = (Scenario, u64)>) {

@@ -226,6 +226,10 @@ fn rare_chaos_runs_cost_no_healthy_instance_or_job() {
         (50_003_761, "a fleet stop ends while the disk is full, and then the network fails"),
         (51_000_753, "a node is back from a reboot while the prolog still fails"),
         (52_000_096, "a job is suspended on a node whose boot has failed"),
+        (57_012_180, "a restored store remembers a boot that has since been replaced"),
+        (57_018_429, "slurmctld forgets a node that boots, and that is cut off"),
+        (58_000_234, "a node returns from its reset unseen, and then the network fails"),
+        (58_013_336, "Slurm powers a node down as we ask for its reboot"),
     ];
     let start = crate::model::Time::from_timestamp(1_767_571_200, 0).unwrap();
     for (seed, story) in stories {

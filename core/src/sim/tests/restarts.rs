@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Incident, Mishap, STATIC, Simulation, job, minutes, on_static};
+use super::{Condition, Incident, Mishap, STATIC, Simulation, job, minutes, on_static};
 use crate::{
     config::{Config, FatalGrace},
     model::{JobChange, JobState, Kind},
@@ -289,4 +289,17 @@ fn each_invariant_of_restarts_fires() {
     let mut simulation = running(Quirk::HasNeighbour, |_| ());
     simulation.then(on_static(3, FATAL)).wait(1).world.borrow_mut().requeue(2.into()).unwrap();
     simulation.is_caught("it shared its node");
+}
+
+#[test]
+fn a_restart_that_the_store_never_saw_end_does_not_hurry_a_later_run() {
+    let restarts = |delay| {
+        let mut simulation = running(Quirk::Plain, |config| config.poll = TimeDelta::seconds(1));
+        simulation.then(on_static(2, Mishap::Terminated)).seconds(delay).condition(Condition::DiskFull, 13);
+        simulation.wait(4).condition(Condition::Outage, 12).wait(8).restart_daemon().unwrap();
+        let restarts = simulation.wait(2).job("1").1;
+        simulation.ends_well(0);
+        restarts
+    };
+    assert_eq!((1..8).map(restarts).max(), Some(2));
 }

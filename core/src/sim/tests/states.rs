@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use crate::{
-    model::{Change, Flags, Now, Time},
+    model::{Change, Now, Time},
     sim::{
         controller::{Controller, Record, Slurmd},
         world::Setup,
@@ -67,7 +67,7 @@ fn the_model_follows_the_script() {
                     stage.slurm.records[0].register(*stage.slurmd.insert(slurmd), Now::at(stage.time));
                 }
                 ("kill", _) => stage.slurmd = None,
-                ("reboot", _) => stage.slurm.records[0].set(Flags::REBOOT_REQUESTED),
+                ("reboot", _) => stage.slurm.records[0].request_reboot(),
                 ("refused", state) => assert!(stage.update(state).is_err(), "{name} took state={state}"),
                 (state, _) => stage.update(state).unwrap(),
             }

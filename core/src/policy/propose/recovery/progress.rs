@@ -71,11 +71,16 @@ fn script_has_ended(restart: &Restart, job: &Job, nodes: &Nodes, view: &View) ->
     // We cannot fence a host that is in no pool.
     let outsider = || view.outsiders.iter().copied().find(|node| node.name == *host);
     let Some(node) = nodes.get(host).map(|(case, _)| case.node).or_else(outsider) else { return is_dead };
+    // Only the instance that ran the script can speak for it.
+    if !node.answers() || instance.is_some() && nodes.get(host).is_some_and(|(case, _)| case.id() != instance.as_ref())
+    {
+        return is_dead;
+    }
     let has_booted = node.boot_time.is_some_and(|boot| predates(view.now.on_the_wall(restart.blow.at), boot));
     let has_cleaned_up =
         !job.is_active() && (job.state != JobState::Completing || !node.has(Flags::COMPLETING) && !node.runs_jobs());
     let was_cut_off = restart.blow.node == *host && restart.blow.kind != BlowKind::Gpu;
-    is_dead || has_booted || has_cleaned_up && node.answers() && !node.is_down() && !was_cut_off
+    is_dead || has_booted || has_cleaned_up && !node.is_down() && !was_cut_off
 }
 
 /// When its run is to be ended.

@@ -139,7 +139,9 @@ pub fn keeps_nodes(restart: &Restart, job: &Job) -> bool {
 
 fn start(restart: &Restart, jobs: &Jobs, view: &View) -> Option<JobChange> {
     let is_due = restart.script.is_none() && view.now.since(restart.pending?) >= NEXT_SECOND.max(jobs.srun_lingers);
-    (is_due && !restart.has_settled(Chore::Start)).then_some(JobChange::Start)
+    // Nothing is known of the script of a later run.
+    let is_next = jobs.parts(restart.job).iter().all(|job| job.restarts <= restart.run + 1);
+    (is_due && is_next && !restart.has_settled(Chore::Start)).then_some(JobChange::Start)
 }
 
 fn comment(restart: &Restart, view: &View) -> Option<JobChange> {

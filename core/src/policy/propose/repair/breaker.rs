@@ -71,7 +71,9 @@ pub fn update(cases: &[Case], findings: &[Finding], orphans: &[&Instance], view:
     let mut cluster = Tally::suspects(orphans + gaps.unseen.len() as u32 + u32::from(!gaps.garbled.is_empty()));
     let mut tallies = BTreeMap::<_, Tally>::new();
     for judged in cases.iter().zip(findings) {
-        let tally = Tally::of(judged);
+        let mut tally = Tally::of(judged);
+        // Or the breaker would close while the canary boots, if the others are held, and then take a second one.
+        tally.troubled |= u32::from(awaits_the_canary(judged.0, view));
         cluster += tally;
         *tallies.entry(&judged.0.pool.name).or_default() += tally;
     }
@@ -104,6 +106,11 @@ pub fn update(cases: &[Case], findings: &[Finding], orphans: &[&Instance], view:
         }
     }
     update_for_orphans(cluster_trips && orphans > 0, orphans, view, out);
+}
+
+fn awaits_the_canary(case: &Case, view: &View) -> bool {
+    let canary = case.memory.repair().and_then(|_| view.pool(case.pool).open_breaker()?.canary.as_ref());
+    canary.is_some_and(|canary| canary.repaired && canary.node == case.node.name)
 }
 
 fn open(pool: &Pool, why: String, view: &mut View, out: &mut Outputs) {

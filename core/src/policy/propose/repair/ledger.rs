@@ -31,11 +31,14 @@ fn note_fault(case: &mut Case, fault: &Fault, finding: &Finding, view: &mut View
         note_gpu_report(case, report, view, out);
     }
     let event = match fault {
-        Fault::Boot(kind, _) if case.memory.boot_failed(*kind) => case
-            .event(Kind::BootstrapFailure, format!("Node bootstrap error: {name} ({}): {why}", label(kind)))
-            .with("kind", kind)
-            .with("boot_seconds", case.launch().map(|launch| now.since(launch.began).num_seconds()))
-            .with("image", case.launch().and_then(|launch| launch.image.as_ref())),
+        Fault::Boot(kind, _)
+            if case.memory.boot_failed(*kind) && case.id().is_some_and(|id| view.cluster.boot_failed(id, now)) =>
+        {
+            case.event(Kind::BootstrapFailure, format!("Node bootstrap error: {name} ({}): {why}", label(kind)))
+                .with("kind", kind)
+                .with("boot_seconds", case.launch().map(|launch| now.since(launch.began).num_seconds()))
+                .with("image", case.launch().and_then(|launch| launch.image.as_ref()))
+        }
         Fault::Rollout(_) => return,
         _ if !is_new || fault.boot_failure().is_some() => return,
         Fault::TakenBack(_, error) => {

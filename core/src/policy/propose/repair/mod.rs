@@ -55,9 +55,11 @@ fn rung(case: &Case, fault: &Fault) -> Rung {
 /// It has never been in service, or the fault has outlasted our reboot or the last instance.
 fn a_boot_did_not_cure(case: &Case, fault: &Fault) -> bool {
     let rebooted = fault.kind().and_then(|kind| case.memory.rebooted_for(kind));
-    case.is_in(Phase::Booting)
+    // A hung system is worth a reset whatever became of the last one, and another launcher's may have served unseen.
+    let is_silent = *fault == Fault::Silent;
+    case.launch_is(|launch| launch.phase == Phase::Booting && (launch.launched_by_us || !is_silent))
         || rebooted.is_some_and(|at| case.now.since(at) < case.pool.timeouts.fault_window)
-        || outlasted_a_replacement(case, fault)
+        || outlasted_a_replacement(case, fault) && !is_silent
 }
 
 fn outlasted_a_replacement(case: &Case, fault: &Fault) -> bool {
