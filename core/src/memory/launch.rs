@@ -69,7 +69,7 @@ pub struct Launch {
     pub rebooted_for: BTreeMap<Arc<str>, Time>,
     /// When it was first in service, until its probation is over.
     pub on_probation: Option<Time>,
-    /// Since when it is DOWN or drained with a Reason of a person or a checker.
+    /// Since when it is DOWN or drained with a Reason of a person or a checker, if it has answered meanwhile.
     pub flagged_since: Option<Time>,
     /// Someone's reboot of it was to end in a resume.
     #[serde(default)]
@@ -275,7 +275,7 @@ impl NodeMemory {
             launch.job_reboot.take_if(|_| off.is_some() || !node.has(Flags::POWERING_UP));
             let completing = !node.runs_jobs() && node.has(Flags::COMPLETING | Flags::POWER_DOWN);
             let flagged = matches!(node.reason_kind(), ReasonKind::Unknown | ReasonKind::Refused(_));
-            launch.flagged_since = flagged.then(|| launch.flagged_since.unwrap_or(now.steady));
+            launch.flagged_since = launch.flagged_since.or(node.answers().then_some(now.steady)).filter(|_| flagged);
             launch.resume_promised |= node.resumes_after_reboot;
             launch.completing_since = completing.then(|| launch.completing_since.unwrap_or(now.steady));
         });

@@ -99,8 +99,11 @@ impl Memory {
         let pool =
             config.pool(&order.pool).or_else(|| config.pools.iter().find(|it| it.nodes.contains(&order.nodes[0])));
         let Some(pool) = pool else { return Vec::new() };
-        if !instances.is_empty() {
-            self.cluster.pool_mut(&pool.name).launch_accepted();
+        // Instances from before a refusal do not show that it is over.
+        let memory = self.cluster.pool_mut(&pool.name);
+        let is_outdated = memory.refusal(now).is_some_and(|it| it.since > order.placed && !it.error.class().is_brief());
+        if !instances.is_empty() && !is_outdated {
+            memory.launch_accepted();
         }
         let begin = |(name, launched): (&NodeName, Launched)| {
             let node = self.nodes.get_mut(name).filter(|node| node.launch().is_none())?;

@@ -10,6 +10,9 @@ use crate::model::{
     Event, Fault, Flags, Instance, InstanceId, InstanceState, Kind, Node, Now, ScheduledEvent, Time, predates,
 };
 
+/// How far the clocks of EC2, the head node and a compute node may differ.
+pub const SKEW: TimeDelta = TimeDelta::seconds(60);
+
 /// For this long after a launch, what Slurm hears may come from the instance being terminated.
 pub const SHUTDOWN_WINDOW: TimeDelta = TimeDelta::seconds(10);
 
@@ -147,7 +150,8 @@ impl<'a> Case<'a> {
             && launch.slurmd_start != Some(start)
             && self.instance().is_some_and(|instance| {
                 let after = start - instance.launched.trunc_subsecs(0);
-                after >= SHUTDOWN_WINDOW || after >= TimeDelta::zero() && self.node.answers()
+                let is_old_boot = self.node.boot_time.is_some_and(|boot| boot + SKEW < instance.launched);
+                after >= SHUTDOWN_WINDOW || after >= TimeDelta::zero() && self.node.answers() && !is_old_boot
             })
     }
 

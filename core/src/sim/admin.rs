@@ -70,6 +70,11 @@ impl World {
             Deed::Resumes if is_hers => self.update(node, &Change::Resume, ADMIN).ok().map(|()| "resumes it")?,
             Deed::Bounces(length) if up => {
                 self.update(node, &Change::Down(STUCK_JOB.into()), ADMIN).ok()?;
+                // A DOWN settles only on a node that answers.
+                self.machine_of(node)
+                    .filter(|it| it.slurmd.is_none())
+                    .into_iter()
+                    .for_each(|it| it.past.ordered = true);
                 self.timers.push((now + length, node, Mishap::Admin(Deed::EndsBounce)));
                 "sets it DOWN, and will resume it in seconds"
             }

@@ -54,7 +54,10 @@ pub struct Past {
     pub was_fenced: bool,
     /// When the daemon took it down, unless a pass has been told since that it serves.
     pub repair_began: Option<Time>,
+    /// Its repair had set its node DOWN when it lost its place in the budget.
     pub needs_no_place: bool,
+    /// Its node has been in service at another address.
+    pub lost_its_node: bool,
     pub held_until: Option<Time>,
     /// It is out of service because of an outage or a failing prolog.
     pub shares_a_fault: Option<Condition>,
@@ -159,10 +162,8 @@ impl World {
         }
         for machine in self.machines.iter_mut().filter(|it| it.past.listed && it.past.hidden_since.is_none()) {
             machine.past.noticed |= machine.instance.is_tagged() && pass.served.contains(&machine.instance.id);
-            machine
-                .past
-                .repair_began
-                .take_if(|_| pass.served.contains(&machine.instance.id) && !machine.past.rebooting);
+            let is_back = machine.past.serves_since.is_some_and(|since| Some(since) <= pass.listed_at);
+            machine.past.repair_began.take_if(|_| is_back && pass.served.contains(&machine.instance.id));
             machine.past.tied |= pass.tied.contains(&machine.instance.id);
         }
         self.books.drains.iter_mut().for_each(|(node, is_told)| *is_told |= pass.drains.contains(node));
@@ -324,6 +325,7 @@ impl World {
             {
                 (past.untraceable, past.expendable) = (true, past.expendable.or(Some(STRANGER)));
             }
+            past.lost_its_node |= node.in_service() && node.address.is_some_and(|it| !instance.addresses.contains(&it));
             // One that still waits for its first tests has not served.
             let in_service = slurmd.is_some() && node.in_service() && (past.in_service || !self.reserved.tests(node));
             past.shares_a_fault = shared.or(past.shares_a_fault);

@@ -272,7 +272,12 @@ impl World {
     /// Returns why the new instance may be terminated although it is healthy.
     pub fn check_launch(&mut self, node: usize, repeat: bool) -> Option<&'static str> {
         let name = self.slurm.records[node].node.name.clone();
-        let rival = self.machines.iter().find(|it| it.node == Some(node) && it.is_alive() && !it.past.untraceable);
+        // Of two instances, the one that lost its node is an orphan.
+        let is_spare = |it: &Machine| it.past.expendable == Some(TWIN) && it.past.lost_its_node;
+        let rival = self
+            .machines
+            .iter()
+            .find(|it| it.node == Some(node) && it.is_alive() && !it.past.untraceable && !is_spare(it));
         if let Some(rival) = rival {
             self.violate(format!("{name} got a second instance beside {}", rival.instance.id));
         }

@@ -2,7 +2,7 @@
 
 use super::Inquiry;
 use crate::model::{Blocker, Instance};
-use crate::policy::{View, track::SKEW};
+use crate::policy::{View, case::SKEW};
 
 /// An instance without our tags never gets this far, since its node's identity is not known.
 pub fn to_terminate(Inquiry { case, proposal, view, .. }: &mut Inquiry) -> Result<(), Blocker> {

@@ -111,10 +111,10 @@ fn asked_by_reason(case: &Case, reason: &ReasonKind) -> Option<Finding> {
         _ => return None,
     };
     // Whoever took it out may be about to put it back.
-    let settled = case.launch()?.flagged_since.unwrap_or(case.now.steady) + case.pool.timeouts.settle;
-    Some(match is_order || !case.node.answers() || case.now.steady >= settled {
-        true => finding,
-        false => Finding::new(Transit::Settling(text()))
+    let settled = case.launch()?.flagged_since.map(|since| since + case.pool.timeouts.settle);
+    Some(match settled.filter(|settled| !is_order && case.now.steady < *settled) {
+        None => finding,
+        Some(settled) => Finding::new(Transit::Settling(text()))
             .suspect()
             .rule(Rule::Settle)
             .until(settled)

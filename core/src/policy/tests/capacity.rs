@@ -130,3 +130,18 @@ fn a_launch_from_before_the_request_does_not_prove_that_repair_can_launch() {
     bench.after(60).ask_for_repair("st[2-4]").look().after(1).register_st1().set("st1", "IDLE", "");
     bench.look().after(1).expect("st3", Unhealthy, "drain st2");
 }
+
+#[test]
+fn an_instance_from_before_a_refusal_does_not_end_it() {
+    let mut bench = Bench::new();
+    bench.kill(1);
+    bench.look().carry_out(Err("InternalError"));
+    let (order, now) = (bench.memory.cluster.orders()[0].clone(), bench.after(5).snapshot.now);
+    let (pool, denied) = (&bench.config.pools[0], Ec2Error::new("UnauthorizedOperation", "no"));
+    bench.memory.cluster.pool_mut(&pool.name).launch_refused(denied, pool, &bench.config, now);
+    bench.config.pools[0].launch.as_mut().unwrap().template = "plain".into();
+    bench.start(50, 5).token = Some(order.token.into());
+    bench.set("st2", "DOWN", "Action:Replace");
+    assert!(!bench.look().steps().contains("terminate"));
+    assert_eq!(bench.report("st1").instance_id, "i-50".parse().ok());
+}

@@ -250,6 +250,9 @@ fn a_slurmd_that_starts_as_its_instance_is_replaced_condemns_no_successor() {
     let launched = bench.instance(50).launched;
     bench.set("st1", "DOWN+NOT_RESPONDING", "nodewarden: its instance is terminated").slurmd_start = Some(launched);
     bench.after(20).expect("st1", Waiting, "");
+    // Slurm has yet to miss it.
+    bench.node("st1").state = State::parse("DOWN");
+    bench.look().expect("st1", Waiting, "");
 }
 
 #[test]

@@ -413,3 +413,15 @@ fn a_power_down_does_not_count_against_the_next_instance_at_the_same_address() {
     bench.look().after(120).set("dy1", "MIXED+NOT_RESPONDING+POWERING_UP", "");
     bench.after(30).after(60).after(5).expect("dy1", Waiting, "");
 }
+
+#[test]
+fn a_node_with_an_old_id_gives_up_the_heir_of_its_address_to_the_node_that_answers_there() {
+    let mut bench = Bench::unseen(1);
+    bench.kill(1);
+    bench.memory.cluster.instance_ended(&"i-1".parse().unwrap(), bench.snapshot.now);
+    bench.start(20, 10).addresses = vec![[10, 0, 0, 1].into()];
+    bench.set("st1", "DOWN+NOT_RESPONDING", "nodewarden: x").instance_id = "i-1".parse().ok();
+    assert_eq!(bench.look().report("st1").instance_id, "i-20".parse().ok());
+    bench.set("dy1", "ALLOCATED", "").address = Some([10, 0, 0, 1].into());
+    assert_eq!(bench.after(120).after(5).report("dy1").instance_id, "i-20".parse().ok());
+}

@@ -235,3 +235,11 @@ fn a_jobs_reboot_is_sent_once_even_if_an_earlier_reboot_was_left_unsent() {
     bench.set("st1", "ALLOCATED+NOT_RESPONDING+POWERING_UP", "");
     bench.look().expect("st1", Waiting, "reboot st1").done().after(5).expect("st1", Waiting, "");
 }
+
+#[test]
+fn a_missed_ping_does_not_cut_the_settling_short() {
+    let mut bench = Bench::new();
+    bench.set("st1", "DOWN", "clearing a stuck job");
+    bench.look().set("st1", "DOWN+NOT_RESPONDING", "clearing a stuck job");
+    bench.after(29).expect("st1", Waiting, "").after(1).expect("st1", Unhealthy, REPLACE_ST1);
+}

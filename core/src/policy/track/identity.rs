@@ -9,11 +9,8 @@ use crate::memory::{Launch, Phase};
 use crate::model::{Flags, Instance, InstanceId, InstanceState, Node, Now, ReasonKind, Remark, Time};
 use crate::policy::{
     View,
-    case::{Case, Doubt, Identity, SHUTDOWN_WINDOW},
+    case::{Case, Doubt, Identity, SHUTDOWN_WINDOW, SKEW},
 };
-
-/// How far the clocks of EC2, the head node and a compute node may differ.
-pub const SKEW: TimeDelta = TimeDelta::seconds(60);
 
 pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, view: &View<'a>) {
     let mut liveliest = HashMap::new();
@@ -26,7 +23,7 @@ pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, view: 
     for case in cases {
         // Of two nodes with one address, the one that shows more life has it now.
         let outdone = case.is_guess()
-            && case.node.instance_id.is_none()
+            && case.node.instance_id.as_ref().is_none_or(|named| case.id().is_some_and(|id| id != named))
             && case.node.address.is_some_and(|address| liveliest[&address] > liveness(case.node));
         identify(case, view);
         if is_outlived(case, view) {
@@ -195,7 +192,7 @@ fn launch(case: &Case, id: &InstanceId, launched: Time) -> Launch {
     Launch {
         // What tells a loss of Slurm's state from a power-down.
         slurmd_start: node.slurmd_start.or(Some(case.now.on_the_wall(began))).filter(|_| !booting && !node.is_off()),
-        flagged_since: node.reason_time().filter(|_| node.is_out()).map(|time| case.now.mark(time)),
+        flagged_since: node.reason_time().filter(|_| node.is_out() && node.answers()).map(|time| case.now.mark(time)),
         ..Launch::new(id.clone(), began, if booting { Phase::Booting } else { Phase::Served })
     }
 }

@@ -7,7 +7,6 @@ mod orders;
 pub mod orphans;
 
 use hashbrown::{HashMap, HashSet};
-pub use identity::SKEW;
 
 use super::{
     case::{Case, Identity},

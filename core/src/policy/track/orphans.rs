@@ -7,8 +7,7 @@ use crate::memory::{Phase, Untagged};
 use crate::model::{Base, Flags, Instance, InstanceId, Kind, Node, Now, ReasonKind, Remark, Time};
 use crate::policy::{
     Case, Outputs,
-    case::Doubt,
-    case::Identity,
+    case::{Doubt, Identity, SKEW},
     view::{Pointers, View},
 };
 
@@ -92,7 +91,7 @@ fn note_nameless(cases: &mut [Case], oldest_orphan: Option<Time>, view: &mut Vie
 fn latest_launch(node: &Node, now: Now) -> Option<Time> {
     let is_up = node.is_powered_up() && node.state.base != Base::Future;
     let booted = node.boot_time.or(node.slurmd_start).filter(|_| !identity::has_stepped(now));
-    let booted = booted.and_then(|time| time.checked_add_signed(identity::SKEW));
+    let booted = booted.and_then(|time| time.checked_add_signed(SKEW));
     (is_up && node.address.is_none()).then(|| booted.unwrap_or(Time::MAX_UTC))
 }
 
