@@ -425,3 +425,13 @@ fn a_node_with_an_old_id_gives_up_the_heir_of_its_address_to_the_node_that_answe
     bench.set("dy1", "ALLOCATED", "").address = Some([10, 0, 0, 1].into());
     assert_eq!(bench.after(120).after(5).report("dy1").instance_id, "i-20".parse().ok());
 }
+
+#[test]
+fn a_node_that_comes_back_to_the_config_finds_its_instance_that_lacks_a_tag() {
+    let mut bench = Bench::new();
+    bench.instance(1).missing_tag = Some("role".into());
+    let name = bench.look().config.pools[0].nodes.remove(0);
+    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+    bench.after(5).config.pools[0].nodes.insert(0, name);
+    bench.after(5).after(200).after(5).expect("st1", Unmanaged, "");
+}

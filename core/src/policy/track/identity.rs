@@ -42,7 +42,9 @@ pub fn run<'a>(cases: &mut [Case<'a>], claimed: &mut HashSet<InstanceId>, view: 
     if seekers.is_empty() {
         return;
     }
-    let unclaimed = view.snapshot.cloud.instances.values().filter(|instance| is_unclaimed(instance, claimed, view));
+    // One that has lost a tag is still its node's, if that comes back to the config.
+    let is_free = |it: &&Instance| is_unclaimed(it, claimed, view) || view.cluster.untagged().contains_key(&it.id);
+    let unclaimed = view.snapshot.cloud.instances.values().filter(is_free);
     let by_address: HashMap<IpAddr, &Instance> =
         unclaimed.flat_map(|instance| instance.addresses.iter().map(move |&address| (address, instance))).collect();
     seekers.sort_by_key(|case| Reverse(liveness(case.node)));
