@@ -144,7 +144,8 @@ impl Slurm for Scontrol {
     }
 
     async fn requeue(&self, job: &Permitted<JobId>) -> Result<(), SlurmError> {
-        self.change(&["requeue", &job.to_string()]).await
+        // Without `Incomplete`, a job that has ended since we looked would run again.
+        self.change(&["requeue", "Incomplete", &job.to_string()]).await
     }
 
     async fn amend(&self, job: JobId, change: &JobChange) -> Result<(), SlurmError> {

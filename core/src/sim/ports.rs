@@ -171,7 +171,7 @@ impl Slurm for Ports {
     }
 
     async fn requeue(&self, job: &Permitted<JobId>) -> Result<(), SlurmError> {
-        self.slurm(format_args!("requeue {}", **job), |world| world.requeue(**job).map_err(refused)).await
+        self.slurm(format_args!("requeue {}", **job), |world| world.requeue_incomplete(**job).map_err(refused)).await
     }
 
     async fn amend(&self, job: JobId, change: &JobChange) -> Result<(), SlurmError> {

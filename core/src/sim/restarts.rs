@@ -74,6 +74,12 @@ impl World {
         if found.is_empty() { Err(NO_SUCH_JOB) } else { Ok(()) }
     }
 
+    /// `scontrol requeue Incomplete` passes over a job that has ended.
+    pub fn requeue_incomplete(&mut self, id: JobId) -> Result<(), &'static str> {
+        let has_ended = Self::addressed(&self.jobs.all, id).iter().all(|&at| self.jobs.all[at].ended.is_some());
+        if has_ended { Ok(()) } else { self.requeue(id) }
+    }
+
     fn objection_to_requeue(&self, job: &Job) -> Option<&'static str> {
         let is_near = |time: Time| job.ended.is_none_or(|(_, end)| (end - time).abs() <= CRASH_WINDOW * 2);
         let has_a_fault = |&node: &usize| {

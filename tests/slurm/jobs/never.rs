@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 
 use super::*;
+use crate::harness::write_script;
 
 #[track_caller]
 fn wait_left_to_slurm(lab: &Lab, job: &str, words: &str) {
@@ -152,4 +153,18 @@ fn a_batch_host_that_is_cut_off_is_terminated_first(lab: &Lab) {
     let terminated = lab.ec2.calls("TerminateInstances")[0].time;
     assert!(job.starts(1).iter().all(|(_, started)| *started > terminated));
     lab.assert_terminated(&instances[..1]);
+}
+
+on_machines!(a_job_that_is_cancelled_just_before_our_requeue_stays_cancelled, all);
+fn a_job_that_is_cancelled_just_before_our_requeue_stays_cancelled(lab: &Lab) {
+    let cancels_first = r#"PATH=/run/lab/bin:/usr/bin:/bin
+        [ "$1" = requeue ] || exec scontrol "$@"
+        for job; do :; done
+        scancel "$job"; sleep 1; scontrol "$@"; touch /run/lab/requeued"#;
+    start_with_a_spare(lab, &[]);
+    let job = Training::start(lab, 3, "");
+    write_script(&format!("{LAB}/spy/scontrol"), cancels_first);
+    lab.slurm.update(&node(1), &["state=drain", &format!("reason={FATAL}")]);
+    lab.wait("the requeue", || fs::exists(format!("{LAB}/requeued")).unwrap());
+    assert_eq!(lab.slurm.job(&job.id, "Restarts"), "0");
 }
