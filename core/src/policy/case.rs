@@ -150,7 +150,7 @@ impl<'a> Case<'a> {
             && launch.slurmd_start != Some(start)
             && self.instance().is_some_and(|instance| {
                 let after = start - instance.launched.trunc_subsecs(0);
-                let is_old_boot = self.node.boot_time.is_some_and(|boot| boot + SKEW < instance.launched);
+                let is_old_boot = self.node.boot_time.is_some_and(|boot| instance.launched - boot > SKEW);
                 after >= SHUTDOWN_WINDOW || after >= TimeDelta::zero() && self.node.answers() && !is_old_boot
             })
     }

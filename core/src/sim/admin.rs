@@ -92,14 +92,14 @@ impl World {
                 "powers it down"
             }
             Deed::Reboots if can_reboot => {
-                self.slurm.records[node].set(Flags::REBOOT_REQUESTED);
+                self.slurm.records[node].request_reboot();
                 "asks Slurm to reboot it"
             }
             Deed::RebootsSlowly if can_reboot && self.slurm.records[node].is_schedulable() => {
                 let back = now + self.slurm.settings.resume_timeout + TimeDelta::minutes(2);
                 self.machine_of(node).filter(|it| it.flaw.is_none() && it.slurmd.is_some())?.ready_at = back;
                 self.update(node, &Change::Drain("new firmware".into()), ADMIN).ok()?;
-                self.slurm.records[node].set(Flags::REBOOT_REQUESTED);
+                self.slurm.records[node].request_reboot();
                 self.slurm.records[node].node.resumes_after_reboot = true;
                 "reboots it ASAP with nextstate=resume, which takes long"
             }

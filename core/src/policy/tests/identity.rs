@@ -310,9 +310,7 @@ fn a_forgotten_node_is_found_again_even_if_its_new_slurmd_has_fallen_silent() {
 
 #[test]
 fn an_instance_that_was_given_up_and_returns_has_no_reboot_to_answer_for() {
-    let mut bench = Bench::new();
-    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
-    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    let mut bench = Bench::resetting_st1();
     let hidden = bench.hide(1);
     bench.after(1100).after(100).after(100).carry_out(Ok(50));
     bench.node("st1").address = Some([10, 0, 0, 50].into());

@@ -174,9 +174,7 @@ fn a_pool_gives_up_two_instances_on_trust_and_a_third_once_a_new_one_has_run_a_j
 
 #[test]
 fn a_silent_node_is_reset_even_if_its_last_instance_was_replaced_for_silence() {
-    let mut bench = Bench::new();
-    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
-    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    let mut bench = Bench::resetting_st1();
     bench.after(1200).bring_back("st1", 50).after(900).set("st1", "DOWN+NOT_RESPONDING", "Not responding");
     bench.look().expect("st1", Unhealthy, REBOOT_ST1);
 }
@@ -199,9 +197,7 @@ fn an_admins_reboot_answers_a_gpu_report_that_asks_for_one() {
 
 #[test]
 fn a_silent_node_that_answers_while_ec2_refuses_to_terminate_it_is_kept() {
-    let mut bench = Bench::new();
-    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
-    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    let mut bench = Bench::resetting_st1();
     let terminate =
         bench.after(1200).expect("st1", Unhealthy, "terminate i-1, unbind st1, launch st1").plan.actions[0].clone();
     let refusal = Outcome::Refused(Ec2Error::new("UnauthorizedOperation", "no"));
@@ -212,9 +208,7 @@ fn a_silent_node_that_answers_while_ec2_refuses_to_terminate_it_is_kept() {
 
 #[test]
 fn a_node_that_returned_from_its_reset_unseen_and_is_silent_again_is_recalled() {
-    let mut bench = Bench::new();
-    bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
-    bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+    let mut bench = Bench::resetting_st1();
     bench.after(200).register_st1().after(1200).expect("st1", Unhealthy, "recall st1");
 }
 

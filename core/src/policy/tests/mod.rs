@@ -67,6 +67,14 @@ impl Bench {
         bench
     }
 
+    /// `st1` has fallen silent, and EC2 has been told to reboot its instance.
+    fn resetting_st1() -> Self {
+        let mut bench = Self::new();
+        bench.set("st1", "DOWN+NOT_RESPONDING", "Not responding");
+        bench.look().done().set("st1", "DOWN+DRAIN+NOT_RESPONDING", "nodewarden: x");
+        bench
+    }
+
     fn now(&self) -> Time {
         self.snapshot.now.steady
     }
